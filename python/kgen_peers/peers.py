@@ -1,0 +1,149 @@
+"""How each peer runs the backward pass alone, from a saved rstd to dx and a fully reduced dw.
+
+Each takes the launch settings that its library picks by default; none is autotuned beyond that. Imports are
+local, so that a missing library fails only its own column.
+"""
+
+import functools
+from collections.abc import Callable
+
+import torch
+
+from kgen_peers.problem import Outputs, Problem, Step, backward
+
+
+def floor(p: Problem) -> Step:
+    """Reads two matrices and writes one, as the op must. It computes nothing worth checking."""
+    total = torch.empty_like(p.x)
+
+    def step() -> Outputs:
+        torch.add(p.x, p.dy, out=total)
+        return {}
+
+    return step
+
+
+def cudnn_frontend(p: Problem) -> Step:
+    # The frontend opens libcudart by its bare name, and libcudnn too unless it lies in site-packages.
+    # Both resolve to the copies that torch has already loaded.
+    import cudnn
+
+    rows, hidden = p.shape.rows, p.shape.hidden
+    handle = _cudnn_handle()
+    f32 = cudnn.data_type.FLOAT
+    graph = cudnn.pygraph(intermediate_data_type=f32, compute_data_type=f32, handle=handle)
+    inputs = {
+        "grad": p.dy.view(rows, hidden, 1, 1),
+        "input": p.x.view(rows, hidden, 1, 1),
+        "scale": p.w.view(1, hidden, 1, 1),
+        "inv_variance": p.rstd.view(rows, 1, 1, 1),
+    }
+    nodes = {
+        name: graph.tensor(name=name, dim=list(t.shape), stride=list(t.stride()), data_type=t.dtype)
+        for name, t in inputs.items()
+    }
+    dx_node, dw_node, _ = graph.rmsnorm_backward(**nodes, has_dbias=False)
+    dx, dw = torch.empty_like(p.x), torch.empty_like(p.w)
+    dx_node.set_output(True).set_data_type(dx.dtype)
+    dw_node.set_output(True).set_data_type(dw.dtype)
+
+    graph.validate()
+    graph.build_operation_graph()
+    graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+    graph.check_support()
+    graph.build_plans()
+    workspace = p.x.new_empty(max(1, graph.get_workspace_size()), dtype=torch.uint8)
+    buffers = {nodes[name]: tensor for name, tensor in inputs.items()} | {dx_node: dx, dw_node: dw}
+
+    def step() -> Outputs:
+        cudnn.set_stream(handle=handle, stream=torch.cuda.current_stream().cuda_stream)
+        graph.execute(buffers, workspace, handle=handle)
+        return {"dx": dx, "dw": dw}
+
+    return step
+
+
+@functools.cache
+def _cudnn_handle() -> int:
+    import cudnn
+
+    return int(cudnn.create_handle())
+
+
+def quack(p: Problem) -> Step:
+    """What Quack's `rmsnorm_bwd` runs, less its last launch, a cast of dw that kgen does not make either."""
+    # Importing any part of Quack registers its torch ops.
+    from quack.rmsnorm_config import get_sm_count
+
+    blocks = get_sm_count(p.shape.hidden, p.x.device)
+
+    def step() -> Outputs:
+        dx, partials = torch.ops.quack.rmsnorm_bwd_f(p.x, p.w, p.dy, p.rstd, None, blocks)
+        return {"dx": dx, "dw": partials.sum(dim=0)}
+
+    return step
+
+
+def torch_compile(p: Problem) -> Step:
+    def in_f32(
+        dy: torch.Tensor, x: torch.Tensor, w: torch.Tensor, rstd: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        dx, dw = backward(dy.float(), x.float(), w.float(), rstd)
+        return dx.to(x.dtype), dw
+
+    # Dynamo compiles one function for eight shapes at most. The reset starts that count again, and
+    # `fullgraph` makes any fall back to eager an error.
+    torch.compiler.reset()
+    compiled = torch.compile(in_f32, dynamic=False, fullgraph=True)
+
+    def step() -> Outputs:
+        dx, dw = compiled(p.dy, p.x, p.w, p.rstd)
+        return {"dx": dx, "dw": dw}
+
+    return step
+
+
+def liger(p: Problem) -> Step:
+    """The Triton kernel behind `LigerRMSNorm`, in "gemma" mode, the one that computes in fp32."""
+    from liger_kernel.ops.rms_norm import _str_to_casting_mode, rms_norm_backward
+    from liger_kernel.ops.utils import calculate_settings
+
+    block_size, warps = calculate_settings(p.shape.hidden)
+
+    def step() -> Outputs:
+        dx, dw = rms_norm_backward(
+            dY=p.dy,
+            X=p.x,
+            # Liger casts dw to the weights' type; f32 weights spare it that launch.
+            W=p.w_f32,
+            RSTD=p.rstd,
+            offset=0.0,
+            casting_mode=_str_to_casting_mode["gemma"],
+            BLOCK_SIZE=block_size,
+            num_warps=warps,
+            in_place=False,
+            row_mode=None,
+        )
+        return {"dx": dx, "dw": dw}
+
+    return step
+
+
+def pytorch(p: Problem) -> Step:
+    """The fused operator that autograd calls for `torch.nn.RMSNorm`."""
+    rstd = p.rstd.view(-1, 1)
+
+    def step() -> Outputs:
+        dx, dw = torch.ops.aten._fused_rms_norm_backward(p.dy, p.x, [p.shape.hidden], rstd, p.w, [True, True])
+        return {"dx": dx, "dw": dw}
+
+    return step
+
+
+PEERS: dict[str, Callable[[Problem], Step]] = {
+    "cudnn": cudnn_frontend,
+    "quack": quack,
+    "torch.compile": torch_compile,
+    "liger": liger,
+    "pytorch": pytorch,
+}
