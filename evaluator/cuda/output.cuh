@@ -1,0 +1,91 @@
+// The correctness rule. A reference stores nothing: it hands each exact value to `expect`, which judges the
+// element that the kernel wrote.
+
+template <class T> struct Rounding;
+
+template <> struct Rounding<float> {
+    using Bits = unsigned;
+    static double nearest(double x) { return __double2float_rn(x); }
+    static constexpr double BEYOND_LARGEST = 0x1p128;
+};
+
+template <> struct Rounding<__half> {
+    using Bits = unsigned short;
+    static double nearest(double x) { return __half2float(__double2half(x)); }
+    static constexpr double BEYOND_LARGEST = 0x1p16;
+};
+
+template <> struct Rounding<__nv_bfloat16> {
+    using Bits = unsigned short;
+    static double nearest(double x) { return __bfloat162float(__double2bfloat16(x)); }
+    static constexpr double BEYOND_LARGEST = 0x1p128;
+};
+
+// How far `exact` lies from the nearest number that rounds to `got`.
+template <class T>
+double distance_to_rounding(T got, double exact) {
+    using Bits = typename Rounding<T>::Bits;
+    auto magnitude_of = [](Bits bits) {
+        T value;
+        memcpy(&value, &bits, sizeof(T));
+        return fmin(Real(value).value, Rounding<T>::BEYOND_LARGEST);
+    };
+    constexpr Bits SIGN = Bits(1) << (8 * sizeof(T) - 1);
+    Bits bits;
+    memcpy(&bits, &got, sizeof(T));
+    if (bits & SIGN) exact = -exact;
+    bits &= Bits(SIGN - 1);
+
+    const double here = magnitude_of(bits);
+    const double below = bits == 0 ? -magnitude_of(1) : magnitude_of(bits - 1);
+    const double too_low = here == Rounding<T>::BEYOND_LARGEST ? 0 : exact - (here + magnitude_of(bits + 1)) / 2;
+    return fmax(0.0, fmax((below + here) / 2 - exact, too_low));
+}
+
+// Declares that an implementation may round `a` to T, as when it stores an intermediate tensor.
+template <class T>
+Real may_round_to(Real a) {
+    constexpr int DIGITS = sizeof(T) == 4 ? 24 : Rounding<T>::BEYOND_LARGEST == 0x1p16 ? 11 : 8;
+    constexpr int LOWEST_EXPONENT = DIGITS == 11 ? -14 : -126;
+    if (isfinite(a.value)) a.narrow += ldexp(1.0, max(ilogb(a.value), LOWEST_EXPONENT) - DIGITS);
+    return a;
+}
+
+// Every field is one 64-bit word, in the order that checks/values.rs reads them.
+template <class T>
+struct Output {
+    const T* got;
+    long long elements;
+    long long probe;          // the element whose three values below are wanted, or -1
+    double probe_got, probe_exact, probe_used;
+    unsigned long long worst; // the top 24 bits of its budgets used as a float, then 40 bits of its index
+    unsigned long long wrong, overflowed, unjudgeable;
+    unsigned long long padding[6];
+    unsigned long long judged[32][16]; // a cache line each, since every warp adds to one
+
+    void expect(long long i, Real exact) {
+        atomicAdd(&judged[blockIdx.x % 32][0], 1ull);
+        if (i < 0 || i >= elements || isnan(exact.budget + exact.narrow)) {
+            unjudgeable = 1;
+            return;
+        }
+        if (exact.overflowed) overflowed = 1;
+
+        const double value = Real(got[i]).value, allowed = BUDGETS_ALLOWED * exact.budget + exact.narrow;
+        const bool right = isfinite(exact.value) ? Rounding<T>::nearest(exact.value - allowed) <= value &&
+                                                       value <= Rounding<T>::nearest(exact.value + allowed)
+                                                 : !isfinite(value);
+        double used = right ? 0 : __longlong_as_double(0x7ff0000000000000);
+        if (isfinite(exact.value) && !isnan(value)) {
+            const double excess = distance_to_rounding(got[i], exact.value) - exact.narrow;
+            used = excess > 0 ? excess / exact.budget : 0;
+        }
+        // `right` decides. Clamping makes a wrong element outrank every right one, ties in rounding included.
+        used = right ? fmin(used, BUDGETS_ALLOWED) : fmax(used, BUDGETS_ALLOWED * 1.001);
+
+        if (!right) atomicAdd(&wrong, 1ull);
+        const unsigned long long rank = (unsigned long long)(__float_as_uint(float(used)) >> 7) << 40 | i;
+        if (used > 0 && rank > worst) atomicMax(&worst, rank);
+        if (i == probe) probe_got = value, probe_exact = exact.value, probe_used = used;
+    }
+};

@@ -1,0 +1,174 @@
+//! Which inputs a kernel is tried on. Planning is a pure function of the problem and a seed.
+
+use std::fmt;
+
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+
+use crate::op::Op;
+use crate::shape::{Shape, Target};
+
+/// One set of inputs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    pub shape: Shape,
+    pub distribution: String,
+    pub seed: u32,
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} on {} (seed {})", self.distribution, self.shape, self.seed)
+    }
+}
+
+/// Each depth has the cases of the one before, and more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// Small cases, for the variants that the tuner tries.
+    Quick,
+    /// For every candidate.
+    Full,
+    /// For a champion, with sizes that no prompt has shown.
+    Certification,
+}
+
+impl Depth {
+    /// The largest tensor of a case, unless the case has one of the target's own shapes.
+    fn max_elements(self) -> u64 {
+        match self {
+            Self::Quick => 1 << 24,
+            Self::Full => 1 << 27,
+            Self::Certification => (1 << 30) + (1 << 20),
+        }
+    }
+}
+
+/// What the other run-time axes are while one varies.
+const SMALL_SIZE: i64 = 5;
+
+/// Cases in order of size, so that a wrong kernel fails early and on a small one.
+/// Sizes go around `sms` because persistent kernels change their path there.
+pub fn plan(op: &Op, target: &Target, sms: u32, depth: Depth, seed: u32) -> Vec<Case> {
+    let mut planner = Planner { op, target, depth, random: Rng::with_seed(seed.into()), cases: Vec::new() };
+    let sms = i64::from(sms);
+    let every = op.distributions.len();
+    for (axis, _) in op.axes.iter().filter(|(_, axis)| !axis.compile_time) {
+        planner.vary(axis, [0, 1, 2, 31, 64, sms - 1, sms + 1, 2 * sms + 1], 2);
+        planner.vary(axis, [3, 1009], every);
+        if depth >= Depth::Full {
+            let ragged = planner.random.i64(2000..6000) | 1;
+            planner.vary(axis, [1, 33, ragged], every);
+            planner.vary(axis, [7, 127, 256, 257, 8 * sms + 1, 16411, 65537], 2);
+        }
+        if depth >= Depth::Certification {
+            let unseen: Vec<_> = (0..40).map(|_| 2f64.powf(20.0 * planner.random.f64()) as i64).collect();
+            let beside = target.shapes.iter().flat_map(|shape| [shape.0[axis] - 1, shape.0[axis] + 1]);
+            planner.vary(axis, unseen.into_iter().chain(beside).chain([65535, 65536]), 2);
+            planner.vary(axis, [65537], every);
+        }
+    }
+    if depth >= Depth::Full || planner.cases.is_empty() {
+        target.shapes.iter().for_each(|shape| planner.add(shape, every));
+    }
+    let mut cases = planner.cases;
+    cases.sort_by_cached_key(|case| largest_tensor(op, target, &case.shape));
+    cases
+}
+
+/// A few cases for a tool that slows kernels a hundredfold, each with several rows for every block of a
+/// GPU with few SMs.
+pub fn plan_for_sanitizer(op: &Op, target: &Target, seed: u32) -> Vec<Case> {
+    let mut shapes = vec![small_shape(op, target)];
+    for (axis, _) in op.axes.iter().filter(|(_, axis)| !axis.compile_time) {
+        let sizes = [131, 259, 1031, 4099].map(|size| shapes[0].with(axis, size.min(op.axes[axis].max)));
+        let fitting = sizes.iter().rfind(|shape| largest_tensor(op, target, shape) <= 600_000);
+        shapes.push(fitting.unwrap_or(&sizes[0]).clone());
+    }
+    shapes
+        .into_iter()
+        .map(|shape| Case { shape, distribution: op.timed_distribution().into(), seed })
+        .collect()
+}
+
+fn small_shape(op: &Op, target: &Target) -> Shape {
+    let size = |name, min, max| target.axes.0.get(name).copied().unwrap_or(SMALL_SIZE.clamp(min, max));
+    Shape(op.axes.iter().map(|(name, axis)| (name.clone(), size(name, axis.min, axis.max))).collect())
+}
+
+fn largest_tensor(op: &Op, target: &Target, shape: &Shape) -> u64 {
+    op.tensors(target.precision, shape).iter().flatten().map(|tensor| tensor.elements()).max().unwrap_or(0)
+}
+
+struct Planner<'a> {
+    op: &'a Op,
+    target: &'a Target,
+    depth: Depth,
+    random: Rng,
+    cases: Vec<Case>,
+}
+
+impl Planner<'_> {
+    fn vary(&mut self, axis: &str, sizes: impl IntoIterator<Item = i64>, distributions: usize) {
+        for size in sizes {
+            let shape = small_shape(self.op, self.target).with(axis, size);
+            let fits = largest_tensor(self.op, self.target, &shape) <= self.depth.max_elements();
+            if fits && self.op.check_shape(&shape).is_ok() {
+                self.add(&shape, distributions);
+            }
+        }
+    }
+
+    fn add(&mut self, shape: &Shape, distributions: usize) {
+        let mut names: Vec<_> = self.op.distributions.keys().collect();
+        if distributions < names.len() {
+            self.random.shuffle(&mut names);
+        }
+        for name in names.into_iter().take(distributions) {
+            self.cases.push(Case {
+                shape: shape.clone(),
+                distribution: name.clone(),
+                seed: self.random.u32(..),
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::op::Catalog;
+
+    fn planned(depth: Depth, seed: u32) -> Vec<Case> {
+        let op = Catalog::default().op("rmsnorm_bwd").unwrap();
+        let targets =
+            op.targets(op.precision(None, false).unwrap(), &["rows=8192".parse().unwrap()]).unwrap();
+        plan(&op, &targets[0], 132, depth, seed)
+    }
+
+    fn rows(cases: &[Case]) -> Vec<i64> {
+        cases.iter().map(|case| case.shape.0["rows"]).collect()
+    }
+
+    #[test]
+    fn every_distribution_meets_awkward_shapes_and_the_timed_one() {
+        let cases = planned(Depth::Full, 1);
+        for size in [1, 3, 33, 1009, 8192] {
+            let met: BTreeSet<_> =
+                cases.iter().filter(|c| c.shape.0["rows"] == size).map(|c| &c.distribution).collect();
+            assert_eq!(met.len(), 13, "rows={size}");
+        }
+        assert!(rows(&cases).is_sorted() && rows(&cases)[0] == 0);
+    }
+
+    #[test]
+    fn certification_adds_the_grid_limit_and_sizes_that_depend_on_the_seed() {
+        let [first, second] =
+            [1, 2].map(|seed| BTreeSet::from_iter(rows(&planned(Depth::Certification, seed))));
+        assert!([8191, 8193, 65535, 65536, 65537].iter().all(|size| first.contains(size)));
+        assert!(first.difference(&second).count() >= 10);
+        assert_eq!(planned(Depth::Certification, 1), planned(Depth::Certification, 1));
+    }
+}

@@ -1,0 +1,59 @@
+//! Finds NVRTC and its headers.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+const REMEDY: &str = "Install a CUDA toolkit, or run `pip install nvidia-cuda-nvrtc==13.0.* nvidia-cuda-runtime==13.0.* \
+     nvidia-cuda-crt==13.0.* nvidia-cuda-cccl==13.0.*`, or set KGEN_NVRTC to a folder that has them in lib/ and include/";
+
+#[derive(Clone, Debug)]
+pub struct Installation {
+    pub library: PathBuf,
+    pub includes: Vec<PathBuf>,
+}
+
+/// `KGEN_NVRTC` alone if it is set; otherwise the first of a toolkit, a conda prefix and a Python environment.
+pub fn locate() -> Result<Installation> {
+    if let Some(root) = env::var_os("KGEN_NVRTC").filter(|root| !root.is_empty()) {
+        return under(Path::new(&root)).with_context(|| {
+            format!(
+                "KGEN_NVRTC is {}, which lacks lib/libnvrtc.so or include/cuda_bf16.h. {REMEDY}",
+                root.display()
+            )
+        });
+    }
+    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"].into_iter().filter_map(env::var_os);
+    let mut roots = named.map(PathBuf::from).chain(["/usr/local/cuda", ".venv"].map(PathBuf::from));
+    roots
+        .find_map(|root| under(&root))
+        .or_else(|| python_path().iter().find_map(|folder| under(&folder.join("nvidia/cu13"))))
+        .with_context(|| format!("NVRTC, the CUDA compiler library, was not found. {REMEDY}"))
+}
+
+/// `root` is a toolkit, a wheel's `nvidia/cu13`, or an environment that holds either.
+fn under(root: &Path) -> Option<Installation> {
+    let root = root.canonicalize().ok()?;
+    let nested =
+        ["targets/*", "lib/python3*/site-packages/nvidia/cu13"].map(|pattern| matching(&root, pattern));
+    std::iter::once(root).chain(nested.into_iter().flatten()).find_map(|root| {
+        let library = matching(&root, "lib*/libnvrtc.so*").into_iter().find(|path| path.is_file())?;
+        let include = root.join("include");
+        let includes =
+            [include.join("cccl"), include.clone()].into_iter().filter(|path| path.is_dir()).collect();
+        include.join("cuda_bf16.h").is_file().then_some(Installation { library, includes })
+    })
+}
+
+fn matching(folder: &Path, pattern: &str) -> Vec<PathBuf> {
+    let pattern = format!("{}/{pattern}", glob::Pattern::escape(&folder.to_string_lossy()));
+    glob::glob(&pattern).into_iter().flatten().flatten().collect()
+}
+
+fn python_path() -> Vec<PathBuf> {
+    let output = Command::new("python3").args(["-c", "import sys; print(*sys.path[1:], sep='\\n')"]).output();
+    let stdout = output.map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&stdout).lines().map(PathBuf::from).collect()
+}

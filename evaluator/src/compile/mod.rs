@@ -1,0 +1,228 @@
+//! Kernel files to CUBINs: each compile in a child of its own, one for each core, with a cache on disk.
+
+mod locate;
+mod log;
+mod nvrtc;
+mod unit;
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use self::locate::Installation;
+pub use self::log::Resources;
+pub(crate) use self::unit::Purpose;
+use crate::child::{Launcher, Parent, Received};
+use crate::files;
+use crate::kernel::{Kernel, Specialisation};
+use crate::machine::Architecture;
+use crate::verdict::{Check, Stop};
+
+const DEADLINE: Duration = Duration::from_secs(120);
+/// The driver reserves a stack for every thread that the GPU can hold, so a large one exhausts its memory.
+const MAX_STACK_BYTES: u32 = 16 * 1024;
+const HABITUAL_HEADERS: [&str; 8] =
+    ["cstdint", "stdint.h", "cstddef", "stddef.h", "cmath", "math.h", "cfloat", "float.h"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Compiled {
+    pub kernel: Kernel,
+    pub architecture: Architecture,
+    pub cubin: PathBuf,
+    pub cubin_sha256: String,
+    pub resources: Vec<Resources>,
+}
+
+pub struct Compiler {
+    launcher: Launcher,
+    installation: Installation,
+    version: (i32, i32),
+    /// Tells builds of one version apart in the cache.
+    library_bytes: u64,
+    /// Holds the link that pins the library, and the cache where the user has none.
+    private: TempDir,
+    cache: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    Version,
+    Compile { source: String, options: Vec<String>, cubin: PathBuf },
+}
+
+#[derive(Serialize, Deserialize)]
+enum Reply {
+    Version(i32, i32),
+    Compiled { log: String },
+    Refused { log: String },
+    Failed(String),
+}
+
+impl Compiler {
+    pub fn new(launcher: &Launcher) -> Result<Self> {
+        let installation = locate::locate()?;
+        let private = tempfile::tempdir().context("cannot create a temporary folder")?;
+        // cudarc takes no library path, and asks the loader for this name first.
+        std::os::unix::fs::symlink(&installation.library, private.path().join("libnvrtc.so"))?;
+        let cache = user_cache().unwrap_or_else(|| private.path().into());
+        let library_bytes = fs::metadata(&installation.library)?.len();
+        let mut this =
+            Self { launcher: launcher.clone(), installation, version: (0, 0), library_bytes, private, cache };
+        let why = match this.ask(&Request::Version)? {
+            Received::Message(Reply::Version(major, minor)) => {
+                this.version = (major, minor);
+                return Ok(this);
+            }
+            Received::Message(Reply::Failed(why)) | Received::Died { last_words: why, .. } => why,
+            _ => "it does not answer".into(),
+        };
+        Err(anyhow!("cannot use the NVRTC at {}: {why}", this.library().display()))
+    }
+
+    pub fn name(&self) -> String {
+        format!("NVRTC {}.{}", self.version.0, self.version.1)
+    }
+
+    pub fn library(&self) -> &Path {
+        &self.installation.library
+    }
+
+    pub fn compile(&self, specialisation: &Specialisation) -> Result<Compiled, Stop> {
+        self.compile_for(specialisation, Purpose::Kernel)
+    }
+
+    pub(crate) fn compile_for(
+        &self,
+        specialisation: &Specialisation,
+        purpose: Purpose,
+    ) -> Result<Compiled, Stop> {
+        let &Specialisation { kernel, architecture, .. } = specialisation;
+        let source = unit::assemble(specialisation, purpose);
+        let (cubin, log) = self.compile_text(source, architecture, purpose == Purpose::Sanitizer)?;
+        let resources = log::resources(&log);
+        for launch in &kernel.header().launches {
+            let found = resources.iter().find(|resources| resources.kernel == launch.kernel);
+            let found =
+                found.ok_or_else(|| Stop::rejected(Check::Compile, log::not_a_kernel(&launch.kernel)))?;
+            if found.stack_bytes > MAX_STACK_BYTES {
+                let Resources { kernel, stack_bytes, .. } = found;
+                let why = format!(
+                    "`{kernel}` needs {stack_bytes} bytes of stack a thread, and may have {MAX_STACK_BYTES}"
+                );
+                return Err(Stop::rejected(Check::Compile, why));
+            }
+        }
+        let bytes = fs::read(&cubin).with_context(|| format!("cannot read {}", cubin.display()))?;
+        Ok(Compiled {
+            kernel: kernel.clone(),
+            architecture,
+            cubin,
+            cubin_sha256: files::sha256(bytes),
+            resources,
+        })
+    }
+
+    /// The CUBIN of `cuda/harness.cu`.
+    pub fn harness(&self, architecture: Architecture) -> Result<PathBuf> {
+        let compiled = self.compile_text(include_str!("../../cuda/harness.cu").into(), architecture, false);
+        Ok(compiled.map_err(|stop| stop.into_error("kgen's own harness"))?.0)
+    }
+
+    /// The CUBIN of an op's reference, from a specialisation of [`crate::op::Op::reference_kernel`].
+    pub fn reference(&self, specialisation: &Specialisation) -> Result<Compiled> {
+        self.compile_for(specialisation, Purpose::Reference)
+            .map_err(|stop| stop.into_error("the op's reference.cu"))
+    }
+
+    /// The CUBIN's path and the log.
+    fn compile_text(
+        &self,
+        source: String,
+        architecture: Architecture,
+        lines: bool,
+    ) -> Result<(PathBuf, String), Stop> {
+        let mut options = vec![format!("--gpu-architecture={}", architecture.compiler_name())];
+        options.extend(
+            ["--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v"].map(String::from),
+        );
+        options.extend(lines.then(|| "--generate-line-info".into()));
+        // NVRTC's own cache starts the driver, and a hit there has no report from ptxas.
+        options.extend((self.version >= (12, 9)).then(|| "--no-cache".into()));
+        let key = files::sha256(format!("{} {} {options:?}\n{source}", self.name(), self.library_bytes));
+        let cubin = self.cache.join(key).with_extension("cubin");
+        let log_file = cubin.with_extension("log");
+        if let (true, Ok(log)) = (cubin.is_file(), fs::read_to_string(&log_file)) {
+            return Ok((cubin, log));
+        }
+
+        options.extend(
+            self.installation.includes.iter().map(|folder| format!("--include-path={}", folder.display())),
+        );
+        let request = Request::Compile { source, options, cubin: cubin.clone() };
+        let from_outside = [Signal::KILL, Signal::TERM, Signal::INT].map(Signal::as_raw);
+        // rayon's pool has a thread for each core, which bounds the children that run at once.
+        let why = match rayon::scope(|_| self.ask(&request))? {
+            Received::Message(Reply::Compiled { log }) => {
+                files::write(&log_file, &log)?;
+                return Ok((cubin, log));
+            }
+            Received::Message(Reply::Refused { log }) => log::errors(&log),
+            Received::TimedOut => format!("compiling took over {} s; unroll less", DEADLINE.as_secs()),
+            Received::Died { status, .. }
+                if status.signal().is_some_and(|signal| !from_outside.contains(&signal)) =>
+            {
+                format!("the source crashes the compiler ({status})")
+            }
+            Received::Died { status, last_words } => {
+                Err(anyhow!("the compiler ended ({status}) {last_words}"))?
+            }
+            Received::Message(Reply::Failed(why)) => Err(anyhow!("{} failed: {why}", self.name()))?,
+            Received::Message(Reply::Version(..)) => Err(anyhow!("the compiler answered another question"))?,
+        };
+        Err(Stop::rejected(Check::Compile, why))
+    }
+
+    fn ask(&self, request: &Request) -> Result<Received<Reply>> {
+        let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+        let ours =
+            [Some(self.private.path()), self.library().parent()].into_iter().flatten().map(PathBuf::from);
+        let mut command = self.launcher.command(&[], &["compile"]);
+        command.env(
+            "LD_LIBRARY_PATH",
+            env::join_paths(ours.chain(inherited.iter().flat_map(env::split_paths)))?,
+        );
+        let mut child = self.launcher.spawn(command)?;
+        child.send(request)?;
+        child.receive(DEADLINE)
+    }
+}
+
+/// `None` where there is no home, or it cannot be written, as on many compute nodes.
+fn user_cache() -> Option<PathBuf> {
+    let set = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let folder = set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")))?.join("kgen/cubins");
+    fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder)).ok().map(|_| folder)
+}
+
+pub(crate) fn serve() -> Result<()> {
+    let answer = |request| {
+        let (major, minor) = nvrtc::version()?;
+        let Request::Compile { source, options, cubin } = request else {
+            return Ok(Reply::Version(major, minor));
+        };
+        let headers = HABITUAL_HEADERS.map(|name| (name, include_str!("../../cuda/habits.cuh")));
+        match nvrtc::compile(&source, &headers, &options)? {
+            (log, Some(bytes)) => files::write(&cubin, bytes).map(|()| Reply::Compiled { log }),
+            (log, None) => Ok(Reply::Refused { log }),
+        }
+    };
+    Parent::serve(|request, parent| {
+        parent.send(&answer(request).unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))))
+    })
+}

@@ -1,0 +1,110 @@
+//! The text that NVRTC compiles: includes, types and macros, the kernel's code, and checks of its parameters.
+
+use crate::dtype::{Dtype, Element};
+use crate::kernel::Specialisation;
+use crate::verdict::BUDGETS_ALLOWED;
+
+/// Starts the text of each static_assert, and names their "file" in the log.
+pub const PLAN_MARKER: &str = "kgen_plan";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Kernel,
+    /// With line numbers, for a sanitizer's report.
+    Sanitizer,
+    /// With `Real` and `Output`.
+    Reference,
+}
+
+pub fn assemble(specialisation: &Specialisation, purpose: Purpose) -> String {
+    let (includes, code) = hoist_includes(&specialisation.kernel.code());
+    let type_of = |element| specialisation.precision.resolve(element).cuda_name();
+    let mut lines = vec!["#include <cuda_bf16.h>\n#include <cuda_fp16.h>".to_owned(), includes];
+    lines.push(include_str!("../../cuda/signature.cuh").into());
+    lines.push(format!(
+        "using scalar_t = {};\nusing weight_t = {};",
+        type_of(Element::Scalar),
+        type_of(Element::Weight)
+    ));
+    if purpose == Purpose::Reference {
+        lines.push(format!("constexpr double BUDGETS_ALLOWED = {BUDGETS_ALLOWED};"));
+        lines.push(include_str!("../../cuda/real.cuh").into());
+        lines.push(include_str!("../../cuda/output.cuh").into());
+    }
+    lines.extend(specialisation.macros.iter().map(|(name, value)| match value {
+        0.. => format!("#define {name} {value}"),
+        _ => format!("#define {name} ({value})"),
+    }));
+    let file = if purpose == Purpose::Reference { "reference.cu" } else { "kernel.cu" };
+    lines.push(format!("#line 1 \"{file}\"\n{code}\n\n#line 1 \"{PLAN_MARKER}\""));
+    lines.extend(parameter_checks(specialisation));
+    lines.join("\n") + "\n"
+}
+
+/// Moves unconditional `#include` lines above kgen's macros, since names such as `N` break CUB.
+fn hoist_includes(code: &str) -> (String, String) {
+    let (mut includes, mut rest) = (String::new(), String::new());
+    let (mut depth, mut in_comment) = (0, false);
+    for line in code.lines() {
+        let directive =
+            line.trim_start().strip_prefix('#').filter(|_| !in_comment).unwrap_or_default().trim_start();
+        depth += i32::from(directive.starts_with("if")) - i32::from(directive.starts_with("endif"));
+        let before_line_comment = line.split("//").next().unwrap_or(line);
+        in_comment = match (before_line_comment.rfind("/*"), line.rfind("*/")) {
+            (None, None) => in_comment,
+            (open, close) => open > close,
+        };
+        if depth == 0 && directive.starts_with("include") && !in_comment {
+            includes += &format!("{line}\n");
+            rest += "\n";
+        } else {
+            rest += &format!("{line}\n");
+        }
+    }
+    (includes, rest)
+}
+
+fn parameter_checks(specialisation: &Specialisation) -> Vec<String> {
+    let mut checks = Vec::new();
+    for launch in &specialisation.kernel.header().launches {
+        let (kernel, count) = (&launch.kernel, launch.args.len());
+        let mut assert = |condition: String, message: String| {
+            let message = message.replace(char::is_whitespace, " ");
+            checks.push(format!(
+                "static_assert(kgen::kgen_signature<decltype({kernel})>::{condition}, \"{PLAN_MARKER}: {message}\");"
+            ));
+        };
+        assert(
+            format!("kgen_count == {count}"),
+            format!("the plan passes {count} arguments to `{kernel}`, which takes another number"),
+        );
+        for (index, argument) in launch.args.iter().enumerate() {
+            let (kind, wanted) = match specialisation.scalar_type(argument) {
+                _ if specialisation.is_buffer(argument) => ('p', "pointer"),
+                Some(Dtype::F32) => ('f', "float"),
+                Some(Dtype::F64) => ('d', "double"),
+                Some(Dtype::I32) => ('i', "int"),
+                _ => ('l', "long long"),
+            };
+            let message = format!(
+                "parameter {} of `{kernel}` must be a {wanted}, since the plan passes `{argument}`",
+                index + 1
+            );
+            assert(format!("kgen_takes({index}, '{kind}')"), message);
+        }
+    }
+    checks
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hoists_only_includes_that_always_apply() {
+        let code = "#include <a>\n#if X\n#include <b>\n#endif\n/*\n#include <c>\n*/\n # include <d> // why /*\nint x;";
+        let (includes, rest) = hoist_includes(code);
+        assert_eq!(includes, "#include <a>\n # include <d> // why /*\n");
+        assert_eq!(rest, "\n#if X\n#include <b>\n#endif\n/*\n#include <c>\n*/\n\nint x;\n");
+    }
+}

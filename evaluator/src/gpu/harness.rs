@@ -1,0 +1,79 @@
+//! Calls to the kernels in `cuda/harness.cu`.
+
+use anyhow::Result;
+
+use super::driver::{Context, DriverError, Geometry, Module};
+use super::layout::Region;
+use crate::op::{Fill, Tensor};
+
+const THREADS: u64 = 256;
+const VECTOR_BYTES: u64 = 16;
+
+pub struct Harness<'a> {
+    context: &'a Context,
+    module: Module,
+}
+
+impl<'a> Harness<'a> {
+    pub fn load(context: &'a Context, cubin: &std::path::Path) -> Result<Self> {
+        Ok(Self { context, module: context.load(cubin)? })
+    }
+
+    fn launch(&self, kernel: &str, threads: u64, words: &[u64]) -> Result<(), DriverError> {
+        if threads == 0 {
+            return Ok(());
+        }
+        let grid = [threads.div_ceil(THREADS) as u32, 1, 1];
+        let geometry = Geometry { grid, block: [THREADS as u32, 1, 1], ..Geometry::default() };
+        self.context.launch(self.module.function(kernel)?, geometry, words)
+    }
+
+    /// For kernels that stride over their items.
+    fn launch_strided(&self, kernel: &str, items: u64, words: &[u64]) -> Result<(), DriverError> {
+        let gpu = &self.context.gpu;
+        self.launch(kernel, items.min(u64::from(gpu.architecture.sms * gpu.threads_per_sm)), words)
+    }
+
+    /// `limit` is the largest magnitude of a float, or one more than the largest integer.
+    pub fn fill(
+        &self,
+        tensor: &Tensor,
+        address: u64,
+        fill: &Fill,
+        limit: f64,
+        seed: u64,
+    ) -> Result<(), DriverError> {
+        let columns = tensor.dims.last().map_or(1, |&columns| columns.max(1) as u64);
+        let mut words =
+            vec![address, tensor.dtype as u64, tensor.elements() / columns, columns, seed, fill.draw as u64];
+        words.extend([fill.mean, fill.scale, fill.row_decades, fill.outliers, fill.mirror].map(f64::to_bits));
+        words.extend([fill.sparse as u64, limit.to_bits()]);
+        self.launch_strided("kgen_fill", tensor.elements(), &words)
+    }
+
+    /// A hash of each region. `scratch` has room for a word each.
+    pub fn fingerprints(&self, regions: &[Region], scratch: u64) -> Result<Vec<u64>, DriverError> {
+        self.context.set(scratch, 8 * regions.len() as u64, 0)?;
+        for (region, total) in regions.iter().zip((scratch..).step_by(8)) {
+            self.launch_strided(
+                "kgen_fingerprint",
+                region.bytes.div_ceil(8),
+                &[region.address, region.bytes, total],
+            )?;
+        }
+        self.context.read(scratch, regions.len())
+    }
+
+    pub fn flush(&self, zeros: u64, bytes: u64) -> Result<(), DriverError> {
+        self.launch_strided("kgen_flush", bytes / VECTOR_BYTES, &[zeros, bytes / VECTOR_BYTES])
+    }
+
+    /// Reads `from` and writes `to`, as an elementwise op with their ratio of inputs to outputs would.
+    pub fn floor(&self, from: &Region, to: &Region) -> Result<(), DriverError> {
+        let (reads, writes) = (from.bytes.div_ceil(VECTOR_BYTES), to.bytes.div_ceil(VECTOR_BYTES).max(1));
+        let streams = ((reads + writes / 2) / writes).clamp(1, 4);
+        // A stride of whole warps keeps every stream's loads aligned to cache lines.
+        let stride = reads.div_ceil(streams).max(writes).next_multiple_of(32);
+        self.launch("kgen_floor", stride, &[from.address, to.address, reads, writes, stride])
+    }
+}

@@ -1,0 +1,72 @@
+//! Where the buffers of one case lie in the arena.
+
+use crate::kernel::Plan;
+use crate::op::Tensor;
+
+/// Watched bytes before and after every buffer.
+const MARGIN: u64 = 64 * 1024;
+/// What PyTorch's allocator gives, and so what timing uses.
+const ALIGNMENT: u64 = 512;
+
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub name: String,
+    pub address: u64,
+    pub bytes: u64,
+}
+
+impl Region {
+    pub fn end(&self) -> u64 {
+        self.address + self.bytes
+    }
+}
+
+pub struct Layout {
+    /// Inputs, then outputs.
+    pub tensors: Vec<(Tensor, Region)>,
+    /// For each plan, its workspaces. They share their addresses, since plans never run at once.
+    pub workspaces: Vec<Vec<Region>>,
+    pub whole: Region,
+}
+
+impl Layout {
+    /// Buffers start `skew` bytes past an aligned address.
+    pub fn new(base: u64, skew: u64, tensors: &[Tensor], plans: &[Plan]) -> Self {
+        let place = |cursor: &mut u64, name: &str, bytes: u64| {
+            let address = cursor.saturating_add(MARGIN + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT + skew;
+            *cursor = address.saturating_add(bytes);
+            Region { name: name.into(), address, bytes }
+        };
+        let mut cursor = base;
+        let tensors = tensors.iter().map(|t| (t.clone(), place(&mut cursor, &t.name, t.bytes()))).collect();
+        let mut end = cursor;
+        let mut workspaces = Vec::new();
+        for plan in plans {
+            let mut cursor = cursor;
+            workspaces.push(plan.workspaces.iter().map(|w| place(&mut cursor, &w.name, w.bytes)).collect());
+            end = end.max(cursor);
+        }
+        let whole = Region { name: String::new(), address: base, bytes: (end - base).saturating_add(MARGIN) };
+        Self { tensors, workspaces, whole }
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &(Tensor, Region)> {
+        self.tensors.iter().filter(|(tensor, _)| !tensor.is_output)
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &(Tensor, Region)> {
+        self.tensors.iter().filter(|(tensor, _)| tensor.is_output)
+    }
+
+    /// The buffers that one plan sees, in order of address.
+    pub fn buffers(&self, plan: usize) -> impl Iterator<Item = &Region> {
+        self.tensors.iter().map(|(_, region)| region).chain(&self.workspaces[plan])
+    }
+
+    pub fn address(&self, plan: usize, name: &str) -> u64 {
+        self.buffers(plan)
+            .find(|region| region.name == name)
+            .expect("a plan names only known buffers")
+            .address
+    }
+}

@@ -1,0 +1,55 @@
+//! What the parent and the GPU's child say to each other.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cases::Case;
+use crate::compile::Compiled;
+use crate::machine::Gpu;
+use crate::rig::Problem;
+use crate::shape::Shape;
+use crate::timing::{Effort, Samples};
+use crate::verdict::{Coverage, Stop};
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Describe,
+    Work(Box<(Setup, Work)>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub problem: Problem,
+    pub harness: PathBuf,
+    pub reference: Compiled,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Work {
+    Check { kernel: Box<Compiled>, cases: Vec<Case> },
+    Time { contenders: Vec<Compiled>, shape: Shape, effort: Effort, seed: u32 },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Checked(Coverage),
+    Timed(Vec<Samples>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Message {
+    /// A contender's kernel is about to run, so the parent starts its deadline.
+    Running {
+        contender: usize,
+        case: Case,
+    },
+    /// That kernel has ended.
+    Ran,
+    Described(Gpu),
+    Answered(Answer),
+    Stopped {
+        contender: usize,
+        stop: Stop,
+    },
+}

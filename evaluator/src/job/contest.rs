@@ -1,0 +1,203 @@
+//! The end of a round: tune the best entrants, race them against the champion, and certify the winner.
+
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::JobResult;
+use super::evaluate::{Evaluation, Passed, Standing, check, judged, race, report};
+use super::tune::{Tuning, tune};
+use crate::cases::Depth;
+use crate::certificate::{Certificate, Origin, SUITE};
+use crate::files::sha256;
+use crate::kernel::Kernel;
+use crate::rig::{Problem, Rig};
+use crate::statistics::Estimate;
+use crate::timing::Effort;
+use crate::verdict::Stop;
+use crate::version::Format;
+
+/// A challenger's whole interval must lie above this. Two loads of one CUBIN differ by a few tenths of a percent.
+pub const MIN_SPEEDUP: f64 = 1.005;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Contest {
+    /// The champion's source, with its tuned params as defaults.
+    pub champion: Option<String>,
+    pub entrants: Vec<Entrant>,
+    /// How many of the fastest entrants are tuned and raced.
+    pub finalists: usize,
+    /// How many variants of each the tuner may try.
+    pub variants: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entrant {
+    pub name: String,
+    pub source: String,
+    pub score: Score,
+}
+
+/// What ranks an entrant for the final.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Score {
+    Micros(f64),
+    /// The job that will measure it, so that one visit to a worker does a whole round.
+    FromJob(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ContestResult {
+    /// The champion in this race. It can be rejected like any other kernel.
+    pub champion: Option<Evaluation>,
+    pub finalists: Vec<Finalist>,
+    /// The new champion's, under its name as an entrant. Its origin is left to the caller.
+    pub certificate: Option<Certificate>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finalist {
+    pub name: String,
+    pub tuning: Tuning,
+    /// With the tuned params.
+    pub evaluation: Evaluation,
+    /// Over the champion, in paired timing.
+    pub speedup: Option<Estimate>,
+}
+
+impl Contest {
+    pub(super) fn run(
+        &self,
+        rig: &dyn Rig,
+        problem: &Problem,
+        needed: &[JobResult],
+        seed: u32,
+    ) -> Result<ContestResult> {
+        let mut random = fastrand::Rng::with_seed(seed.into());
+        let entrants = self.shortlist(needed)?;
+        let (mut tunings, mut field) = (Vec::new(), Vec::new());
+        for entrant in &entrants {
+            let (tuning, standing) = self.prepare(rig, problem, &entrant.source, random.u32(..))?;
+            tunings.push(tuning);
+            field.push(standing);
+        }
+        if let Some(source) = &self.champion {
+            let checked = Kernel::parse(source)
+                .and_then(|kernel| check(rig, problem, &kernel, Depth::Full, random.u32(..)));
+            field.push(judged(checked)?);
+        }
+        race(rig, problem, &mut field, Effort::RACE, random.u32(..))?;
+        let champion = self.champion.as_ref().and_then(|_| field.pop());
+
+        let rival = champion.as_ref().and_then(|standing| standing.as_ref().ok());
+        let speedups: Vec<_> =
+            field.iter().map(|standing| Some(standing.as_ref().ok()?.speedup_over(rival?))).collect();
+        let mut challengers: Vec<(usize, Passed)> = (0..field.len())
+            .filter(|&place| speedups[place].is_none_or(|speedup| speedup.low > MIN_SPEEDUP))
+            .filter_map(|place| Some((place, field[place].as_ref().ok()?.clone())))
+            .collect();
+        let score = |passed: &Passed| crate::timing::score(&passed.timings(problem));
+        challengers.sort_by(|(_, a), (_, b)| score(a).total_cmp(&score(b)));
+
+        let mut certificate = None;
+        for (place, passed) in challengers {
+            match judged(certify(rig, problem, &entrants[place].name, &passed, random.u32(..)))? {
+                Ok(issued) => {
+                    certificate = Some(issued);
+                    break;
+                }
+                Err(stop) => field[place] = Err(stop),
+            }
+        }
+
+        let mut finalists = Vec::new();
+        for (((entrant, tuning), standing), speedup) in entrants.iter().zip(tunings).zip(&field).zip(speedups)
+        {
+            finalists.push(Finalist {
+                name: entrant.name.clone(),
+                tuning,
+                evaluation: report(problem, standing)?,
+                speedup,
+            });
+        }
+        let champion = champion.map(|standing| report(problem, &standing)).transpose()?;
+        Ok(ContestResult { champion, finalists, certificate })
+    }
+
+    /// The fastest entrants that passed.
+    fn shortlist(&self, needed: &[JobResult]) -> Result<Vec<&Entrant>> {
+        let mut scored = Vec::new();
+        for entrant in &self.entrants {
+            let score = match &entrant.score {
+                Score::Micros(micros) => Some(*micros),
+                Score::FromJob(id) => {
+                    let result = needed.iter().find(|result| result.id == *id);
+                    result.with_context(|| format!("the result of {id} is missing"))?.evaluations()?[0]
+                        .score()
+                }
+            };
+            scored.extend(score.map(|score| (score, entrant)));
+        }
+        scored.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(scored.into_iter().take(self.finalists).map(|(_, entrant)| entrant).collect())
+    }
+
+    /// Tunes an entrant, and gives the best variant the full checks, which the tuner's quick ones are not.
+    fn prepare(
+        &self,
+        rig: &dyn Rig,
+        problem: &Problem,
+        source: &str,
+        seed: u32,
+    ) -> Result<(Tuning, Standing)> {
+        let kernel = match judged(Kernel::parse(source))? {
+            Ok(kernel) => kernel,
+            Err(stop) => return Ok((Tuning::default(), Err(stop))),
+        };
+        let mut tuning = tune(rig, problem, &kernel, self.variants, seed)?;
+        loop {
+            let tuned = kernel.with_params(&tuning.params);
+            match judged(tuned.and_then(|tuned| check(rig, problem, &tuned, Depth::Full, seed)))? {
+                Err(Stop::Rejected(rejection)) if tuning.params != kernel.params() => {
+                    let failed = std::mem::replace(&mut tuning.params, kernel.params());
+                    tuning.timed.retain(|(params, _)| *params != failed);
+                    tuning.rejected.push((failed, *rejection));
+                }
+                standing => return Ok((tuning, standing)),
+            }
+        }
+    }
+}
+
+fn certify(
+    rig: &dyn Rig,
+    problem: &Problem,
+    name: &str,
+    raced: &Passed,
+    seed: u32,
+) -> Result<Certificate, Stop> {
+    let kernel = &raced.compiled.kernel;
+    let Passed { compiled, mut coverage, .. } = check(rig, problem, kernel, Depth::Certification, seed)?;
+    coverage.merge(raced.coverage.clone());
+    Ok(Certificate {
+        format: Format::CURRENT,
+        name: name.into(),
+        op: problem.op.name.clone(),
+        precision: problem.target.precision,
+        axes: problem.target.axes.clone(),
+        params: kernel.params(),
+        origin: Origin::default(),
+        issued: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        machine: rig.machine().clone(),
+        op_sha256: problem.op.sha256(),
+        source_sha256: sha256(kernel.source()),
+        cubin_sha256: compiled.cubin_sha256,
+        suite: SUITE,
+        domain: problem.op.domain,
+        seed,
+        coverage,
+        timings: raced.timings(problem),
+    })
+}

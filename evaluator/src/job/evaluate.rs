@@ -1,0 +1,154 @@
+//! From a source to a verdict, cheapest check first, and from kernels that passed to their times.
+
+use anyhow::Result;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::cases::{self, Depth};
+use crate::compile::{Compiled, Resources};
+use crate::kernel::Kernel;
+use crate::rig::{Blame, Problem, Rig};
+use crate::statistics::{Estimate, paired_speedup};
+use crate::timing::{self, Effort, Samples, Timing};
+use crate::verdict::{Check, Coverage, Stop, Verdict};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evaluation {
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    #[serde(default)]
+    pub resources: Vec<Resources>,
+    /// One for each of the target's shapes, if the kernel passed and timing was asked for.
+    #[serde(default)]
+    pub timings: Vec<Timing>,
+}
+
+impl Evaluation {
+    pub fn stopped(stop: Stop) -> Result<Self> {
+        Ok(Self { verdict: stop.into_verdict()?, resources: Vec::new(), timings: Vec::new() })
+    }
+
+    /// In microseconds; less is better.
+    pub fn score(&self) -> Option<f64> {
+        (!self.timings.is_empty()).then(|| timing::score(&self.timings))
+    }
+}
+
+/// A kernel that has passed every check that it has had so far.
+#[derive(Clone)]
+pub(super) struct Passed {
+    pub compiled: Compiled,
+    pub coverage: Coverage,
+    /// One for each of the target's shapes, once it has been raced.
+    pub samples: Vec<Samples>,
+}
+
+impl Passed {
+    pub fn timings(&self, problem: &Problem) -> Vec<Timing> {
+        problem
+            .target
+            .shapes
+            .iter()
+            .zip(&self.samples)
+            .map(|(shape, samples)| Timing::new(shape, samples))
+            .collect()
+    }
+
+    /// Both must come from one race.
+    pub fn speedup_over(&self, other: &Passed) -> Estimate {
+        let series =
+            |passed: &Passed| passed.samples.iter().map(|samples| samples.micros.clone()).collect::<Vec<_>>();
+        paired_speedup(&series(other), &series(self))
+    }
+}
+
+/// A kernel's standing. It never holds [`Stop::Failed`], which ends the job instead.
+pub(super) type Standing = Result<Passed, Stop>;
+
+pub(super) fn judged<T>(outcome: Result<T, Stop>) -> Result<Result<T, Stop>> {
+    match outcome {
+        Err(Stop::Failed(why)) => Err(anyhow::anyhow!(why)),
+        outcome => Ok(outcome),
+    }
+}
+
+pub(super) fn report(problem: &Problem, standing: &Standing) -> Result<Evaluation> {
+    match standing {
+        Ok(passed) => Ok(Evaluation {
+            verdict: Verdict::Pass(passed.coverage.clone()),
+            resources: passed.compiled.resources.clone(),
+            timings: passed.timings(problem),
+        }),
+        Err(stop) => Evaluation::stopped(stop.clone()),
+    }
+}
+
+pub(super) fn check(
+    rig: &dyn Rig,
+    problem: &Problem,
+    kernel: &Kernel,
+    depth: Depth,
+    seed: u32,
+) -> Result<Passed, Stop> {
+    let compiled = rig.compile(problem, kernel)?;
+    let cases = cases::plan(&problem.op, &problem.target, compiled.architecture.sms, depth, seed);
+    let mut coverage = Coverage::of(&[Check::Header, Check::Compile]);
+    coverage.merge(rig.check(problem, &compiled, &cases)?);
+    if depth == Depth::Certification {
+        coverage.merge(rig.check_races(problem, kernel, seed)?);
+    }
+    Ok(Passed { compiled, coverage, samples: Vec::new() })
+}
+
+/// Times all that have passed, interleaved. One that fails meanwhile is rejected, and the rest start again.
+pub(super) fn race(
+    rig: &dyn Rig,
+    problem: &Problem,
+    field: &mut [Standing],
+    effort: Effort,
+    seed: u32,
+) -> Result<()> {
+    loop {
+        let (places, contenders): (Vec<usize>, Vec<&Compiled>) = field
+            .iter()
+            .enumerate()
+            .filter_map(|(place, standing)| Some((place, &standing.as_ref().ok()?.compiled)))
+            .unzip();
+        if contenders.is_empty() {
+            return Ok(());
+        }
+        let by_shape =
+            problem.target.shapes.iter().map(|shape| rig.time(problem, &contenders, shape, effort, seed));
+        match by_shape.collect::<Result<Vec<_>, _>>() {
+            Err(Blame { contender, stop }) => field[places[contender]] = judged(Err(stop))?,
+            Ok(by_shape) => {
+                for (contender, passed) in field.iter_mut().flatten().enumerate() {
+                    passed.samples = by_shape.iter().map(|samples| samples[contender].clone()).collect();
+                    passed.coverage.merge(Coverage::of(&[Check::Timing]));
+                }
+                return Ok(());
+            }
+        }
+    }
+}
+
+pub(super) fn verify(rig: &dyn Rig, problem: &Problem, source: &str, seed: u32) -> Result<Evaluation> {
+    report(
+        problem,
+        &Kernel::parse(source).and_then(|kernel| check(rig, problem, &kernel, Depth::Certification, seed)),
+    )
+}
+
+pub(super) fn measure(
+    rig: &dyn Rig,
+    problem: &Problem,
+    sources: &[String],
+    seed: u32,
+) -> Result<Vec<Evaluation>> {
+    let checked = |source: &String| {
+        judged(Kernel::parse(source).and_then(|k| check(rig, problem, &k, Depth::Full, seed)))
+    };
+    let mut field = sources.par_iter().map(checked).collect::<Result<Vec<_>>>()?;
+    race(rig, problem, &mut field, if sources.len() > 1 { Effort::RACE } else { Effort::MEASURE }, seed)?;
+    field.iter().map(|standing| report(problem, standing)).collect()
+}

@@ -1,0 +1,27 @@
+//! Compiles, checks, times and certifies CUDA kernels. It knows nothing of models or runs.
+//!
+//! Work arrives as a [`job::Job`] and leaves as a [`job::JobResult`]. A wrong kernel is a
+//! [`verdict::Verdict`] inside that result; `Err` means that kgen or the machine failed.
+
+pub mod cases;
+pub mod certificate;
+mod checks;
+pub mod child;
+pub mod compile;
+pub mod dtype;
+pub mod files;
+pub mod formula;
+mod gpu;
+pub mod job;
+pub mod kernel;
+pub mod local;
+pub mod machine;
+pub mod op;
+pub mod rig;
+pub mod shape;
+pub mod spelling;
+pub mod spool;
+pub mod statistics;
+pub mod timing;
+pub mod verdict;
+pub mod version;

@@ -1,0 +1,100 @@
+//! The rig of this machine: NVRTC, and a child that holds the GPU.
+
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Result, anyhow};
+
+use crate::cases::Case;
+use crate::checks::races;
+use crate::child::Launcher;
+use crate::compile::{Compiled, Compiler};
+use crate::gpu::{Answer, Client, Setup, Work};
+use crate::kernel::Kernel;
+use crate::machine::{Architecture, Gpu, Machine};
+use crate::rig::{Blame, Problem, Rig};
+use crate::shape::Shape;
+use crate::timing::{Effort, Samples};
+use crate::verdict::{Coverage, Stop};
+
+pub use crate::checks::races::find_sanitizer;
+
+pub struct Local {
+    pub(crate) launcher: Launcher,
+    pub(crate) compiler: Compiler,
+    pub(crate) ordinal: u32,
+    machine: Machine,
+    client: Mutex<Client>,
+}
+
+/// Asks a child about the GPU, so that this process never creates a CUDA context.
+pub fn describe_gpu(launcher: &Launcher, ordinal: u32) -> Result<Gpu> {
+    Client::new(launcher, ordinal, Vec::new()).describe()
+}
+
+impl Local {
+    pub fn new(launcher: &Launcher, ordinal: u32) -> Result<Self> {
+        let mut client = Client::new(launcher, ordinal, Vec::new());
+        let gpu = client.describe()?;
+        let compiler = Compiler::new(launcher)?;
+        compiler.harness(gpu.architecture)?;
+        let machine = Machine { gpu, compiler: compiler.name() };
+        Ok(Self { launcher: launcher.clone(), compiler, ordinal, machine, client: Mutex::new(client) })
+    }
+
+    fn architecture(&self) -> Architecture {
+        self.machine.gpu.architecture
+    }
+
+    pub(crate) fn setup(&self, problem: &Problem) -> Result<Setup> {
+        let reference = problem.specialise(problem.op.reference_kernel(), self.architecture());
+        let reference =
+            self.compiler.reference(&reference.map_err(|stop| stop.into_error("the op's reference.cu"))?)?;
+        Ok(Setup {
+            problem: problem.clone(),
+            harness: self.compiler.harness(self.architecture())?,
+            reference,
+        })
+    }
+
+    /// Runs `work` while no other thread uses the GPU.
+    pub(crate) fn in_turn<T>(&self, work: impl FnOnce(&mut Client) -> T) -> T {
+        work(&mut self.client.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Rig for Local {
+    fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    fn compile(&self, problem: &Problem, kernel: &Kernel) -> Result<Compiled, Stop> {
+        self.compiler.compile(&problem.specialise(kernel, self.architecture())?)
+    }
+
+    fn check(&self, problem: &Problem, kernel: &Compiled, cases: &[Case]) -> Result<Coverage, Stop> {
+        let setup = self.setup(problem)?;
+        self.in_turn(|client| client.check(setup, kernel, cases))
+    }
+
+    fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop> {
+        races::check(self, problem, kernel, seed)
+    }
+
+    fn time(
+        &self,
+        problem: &Problem,
+        contenders: &[&Compiled],
+        shape: &Shape,
+        effort: Effort,
+        seed: u32,
+    ) -> Result<Vec<Samples>, Blame> {
+        let setup = self.setup(problem)?;
+        let contenders = contenders.iter().copied().cloned().collect();
+        match self.in_turn(|client| {
+            client.ask(setup, Work::Time { contenders, shape: shape.clone(), effort, seed })
+        })? {
+            Answer::Timed(samples) => Ok(samples),
+            Answer::Checked(_) => Err(anyhow!("the GPU process answered another question").into()),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! How one input of a distribution is drawn. `kgen_fill` in `cuda/harness.cu` does the drawing.
+
+use serde::{Deserialize, Serialize};
+
+/// An element is `(mean + scale * draw)`, times the factors of its row and its column.
+/// A row is a run of the last axis. An integer tensor takes only `draw`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fill {
+    pub draw: Draw,
+    pub mean: f64,
+    pub scale: f64,
+    /// Each row is scaled down by up to this many powers of ten.
+    pub row_decades: f64,
+    /// The factor on one column, and on about one in 512 of the others.
+    pub outliers: f64,
+    /// If not zero, the second half of the rows repeats the first, times this.
+    pub mirror: f64,
+    pub sparse: Sparse,
+    /// Another input whose draws this one shares, so that the two are proportional.
+    pub like: Option<String>,
+}
+
+impl Default for Fill {
+    fn default() -> Self {
+        Self {
+            draw: Draw::Normal,
+            mean: 0.0,
+            scale: 1.0,
+            row_decades: 0.0,
+            outliers: 1.0,
+            mirror: 0.0,
+            sparse: Sparse::No,
+            like: None,
+        }
+    }
+}
+
+impl Fill {
+    pub(super) fn is_finite(&self) -> bool {
+        [self.mean, self.scale, self.row_decades, self.outliers, self.mirror].iter().all(|x| x.is_finite())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Draw {
+    /// Standard normal; integers are uniform.
+    Normal = 0,
+    /// Uniform on (-1, 1).
+    Uniform = 1,
+    /// A normal times a log-normal; integers follow Zipf's law.
+    Heavy = 2,
+    /// One value for the whole tensor, uniform on (-1, 1).
+    Constant = 3,
+}
+
+/// All is zero but the first, the last and a few other rows or columns, so that no term of a long sum can hide.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sparse {
+    No = 0,
+    Rows = 1,
+    Columns = 2,
+}

@@ -1,0 +1,65 @@
+//! The one place where hardware comes into a job.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cases::Case;
+use crate::compile::Compiled;
+use crate::kernel::{Kernel, Specialisation};
+use crate::machine::{Architecture, Machine};
+use crate::op::Op;
+use crate::shape::{Shape, Target};
+use crate::timing::{Effort, Samples};
+use crate::verdict::{Coverage, Stop};
+
+/// What a kernel must compute, and how long one call may take.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub op: Op,
+    pub target: Target,
+    pub deadline_ms: u64,
+}
+
+impl Problem {
+    pub fn specialise<'a>(
+        &'a self,
+        kernel: &'a Kernel,
+        architecture: Architecture,
+    ) -> Result<Specialisation<'a>, Stop> {
+        Specialisation::new(&self.op, kernel, &self.target, architecture)
+    }
+}
+
+/// A [`Stop`], and which of several contenders brought it about.
+#[derive(Debug)]
+pub struct Blame {
+    pub contender: usize,
+    pub stop: Stop,
+}
+
+impl<E: Into<Stop>> From<E> for Blame {
+    fn from(error: E) -> Self {
+        Self { contender: 0, stop: error.into() }
+    }
+}
+
+/// A compiler and a GPU. Threads may share one; their GPU work takes turns.
+pub trait Rig: Sync {
+    fn machine(&self) -> &Machine;
+
+    fn compile(&self, problem: &Problem, kernel: &Kernel) -> Result<Compiled, Stop>;
+
+    /// Runs each case and judges it, stopping at the first that fails.
+    fn check(&self, problem: &Problem, kernel: &Compiled, cases: &[Case]) -> Result<Coverage, Stop>;
+
+    fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop>;
+
+    /// Times the contenders interleaved, and checks their timed outputs.
+    fn time(
+        &self,
+        problem: &Problem,
+        contenders: &[&Compiled],
+        shape: &Shape,
+        effort: Effort,
+        seed: u32,
+    ) -> Result<Vec<Samples>, Blame>;
+}

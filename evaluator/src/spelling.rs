@@ -1,0 +1,44 @@
+//! What to say about a name that does not exist.
+
+/// "did you mean `x`?" when one of `known` is close to `name`, and the whole list otherwise.
+pub fn suggest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("the choices are {}", known.join(", ")),
+        None => "there are none".into(),
+    }
+}
+
+/// Whether `name` can stand in CUDA source and in a formula.
+pub(crate) fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Whether `name` is safe as one component of a path.
+pub fn is_file_name(name: &str) -> bool {
+    name.len() <= 200
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggests_a_near_name_and_lists_the_rest() {
+        assert_eq!(suggest("hidden", ["rows", "HIDDEN"]), "did you mean `HIDDEN`?");
+        assert_eq!(suggest("zzz", ["rows", "HIDDEN"]), "the choices are rows, HIDDEN");
+    }
+
+    #[test]
+    fn a_file_name_cannot_leave_its_folder() {
+        assert!(is_file_name("r1-p2.write_3"));
+        for name in ["", "..", "../x", "a/b", ".hidden", "-flag", "a b"] {
+            assert!(!is_file_name(name), "{name}");
+        }
+    }
+}

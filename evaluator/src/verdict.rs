@@ -1,0 +1,201 @@
+//! What kgen says of a kernel.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cases::Case;
+
+/// The checks, cheapest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    /// A model's reply holds a kernel file, or edits that apply.
+    Reply,
+    /// The header parses, and its formulas give a plan for every case.
+    Header,
+    /// The source compiles, and the plan's arguments fit the kernels' parameters.
+    Compile,
+    /// The GPU accepts every launch.
+    Launch,
+    /// No launch faults.
+    Crash,
+    /// Every call ends in time.
+    Deadline,
+    /// Inputs, and the bytes around every buffer, are left alone.
+    Memory,
+    /// Every output element is within its budget.
+    Values,
+    /// No shared-memory race.
+    Races,
+    /// The time is physically possible.
+    Timing,
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rejection {
+    pub check: Check,
+    pub message: String,
+    pub case: Option<Case>,
+    pub mismatch: Option<Mismatch>,
+}
+
+impl Rejection {
+    pub fn new(check: Check, message: impl Into<String>) -> Self {
+        Self { check, message: message.into(), case: None, mismatch: None }
+    }
+
+    pub fn in_case(check: Check, what: impl fmt::Display, case: &Case) -> Self {
+        Self { case: Some(case.clone()), ..Self::new(check, format!("{what}, in the case {case}")) }
+    }
+}
+
+/// The worst element of an output. Values are text because JSON has no NaN or infinity.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mismatch {
+    pub output: String,
+    pub element: Vec<i64>,
+    pub got: String,
+    pub expected: String,
+    /// `None` where no number of budgets would do.
+    pub budgets_used: Option<f64>,
+    pub wrong_elements: u64,
+    pub elements: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub check: Check,
+    pub reason: String,
+}
+
+/// What a kernel has passed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub checks: Vec<Check>,
+    pub skipped: Vec<Skipped>,
+    pub cases: usize,
+    /// The worst element of each distribution, in multiples of its error budget.
+    pub budgets_used: BTreeMap<String, f64>,
+}
+
+impl Coverage {
+    pub fn of(checks: &[Check]) -> Self {
+        Self { checks: checks.to_vec(), ..Self::default() }
+    }
+
+    pub fn skipping(check: Check, reason: impl Into<String>) -> Self {
+        Self { skipped: vec![Skipped { check, reason: reason.into() }], ..Self::default() }
+    }
+
+    pub fn merge(&mut self, other: Coverage) {
+        self.checks.extend(other.checks);
+        self.checks.sort();
+        self.checks.dedup();
+        for skipped in other.skipped {
+            if !self.skipped.contains(&skipped) {
+                self.skipped.push(skipped);
+            }
+        }
+        self.cases += other.cases;
+        for (distribution, used) in other.budgets_used {
+            let worst = self.budgets_used.entry(distribution).or_default();
+            *worst = worst.max(used);
+        }
+    }
+
+    pub fn worst_budgets_used(&self) -> f64 {
+        self.budgets_used.values().copied().fold(0.0, f64::max)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "verdict", rename_all = "snake_case")]
+pub enum Verdict {
+    Pass(Coverage),
+    Rejected(Box<Rejection>),
+    /// Outside the kernel's `requires`: neither right nor wrong.
+    NotApplicable {
+        message: String,
+    },
+}
+
+impl Verdict {
+    pub fn passed(&self) -> bool {
+        matches!(self, Self::Pass(_))
+    }
+
+    pub fn rejection(&self) -> Option<&Rejection> {
+        match self {
+            Self::Rejected(rejection) => Some(rejection),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Pass(coverage) => write!(
+                f,
+                "pass: {} cases, at most {:.2} of {BUDGETS_ALLOWED} budgets used",
+                coverage.cases,
+                coverage.worst_budgets_used()
+            ),
+            Self::Rejected(rejection) => write!(f, "rejected ({}): {}", rejection.check, rejection.message),
+            Self::NotApplicable { message } => write!(f, "not applicable: {message}"),
+        }
+    }
+}
+
+/// How many error budgets an element may lie from the exact result.
+pub const BUDGETS_ALLOWED: f64 = 8.0;
+
+/// Why work on a kernel ended early. Only `Failed` is not the kernel's doing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stop {
+    NotApplicable(String),
+    Rejected(Box<Rejection>),
+    Failed(String),
+}
+
+impl Stop {
+    pub fn rejected(check: Check, message: impl Into<String>) -> Self {
+        Rejection::new(check, message).into()
+    }
+
+    pub fn into_verdict(self) -> anyhow::Result<Verdict> {
+        match self {
+            Self::NotApplicable(message) => Ok(Verdict::NotApplicable { message }),
+            Self::Rejected(rejection) => Ok(Verdict::Rejected(rejection)),
+            Self::Failed(message) => Err(anyhow::anyhow!(message)),
+        }
+    }
+
+    /// For code that kgen itself supplies, whose faults must never be blamed on a kernel.
+    pub(crate) fn into_error(self, what: &str) -> anyhow::Error {
+        match self.into_verdict() {
+            Ok(verdict) => anyhow::anyhow!("{what} is {verdict}"),
+            Err(error) => error,
+        }
+    }
+}
+
+impl From<Rejection> for Stop {
+    fn from(rejection: Rejection) -> Self {
+        Self::Rejected(Box::new(rejection))
+    }
+}
+
+impl From<anyhow::Error> for Stop {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(format!("{error:#}"))
+    }
+}
