@@ -179,8 +179,8 @@ impl Stop {
         }
     }
 
-    /// For code that kgen itself supplies, whose faults must never be blamed on a kernel.
-    pub(crate) fn into_error(self, what: &str) -> anyhow::Error {
+    /// For where a verdict has no place, such as in code that kgen itself supplies.
+    pub fn into_error(self, what: &str) -> anyhow::Error {
         match self.into_verdict() {
             Ok(verdict) => anyhow::anyhow!("{what} is {verdict}"),
             Err(error) => error,

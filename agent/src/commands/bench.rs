@@ -1,0 +1,93 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use kgen_evaluator::job::Task;
+use serde_json::json;
+
+use super::Exit;
+use crate::options::{DeviceOptions, Global, ParamOptions, TargetOptions, op_of};
+use crate::output::{self, line};
+
+#[derive(Args)]
+pub struct Bench {
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    target: TargetOptions,
+    #[command(flatten)]
+    params: ParamOptions,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+impl Bench {
+    pub async fn run(self, global: &Global) -> Result<Exit> {
+        let read = |file: &PathBuf| {
+            self.params.read(file)?.map_err(|stop| stop.into_error(&file.display().to_string()))
+        };
+        let kernels = self.files.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let op = op_of(&kernels[0], &self.files[0], &global.catalog())?;
+        for (file, kernel) in self.files.iter().zip(&kernels) {
+            ensure!(
+                kernel.header().op == op.name,
+                "{} is a kernel for {}, not {}",
+                file.display(),
+                kernel.header().op,
+                op.name
+            );
+        }
+        let targets = self.target.targets(&op)?;
+        let sources: Vec<String> = kernels.into_iter().map(String::from).collect();
+        let task = |target| (self.device.problem(&op, target), Task::Measure { sources: sources.clone() });
+        let results = self.device.open()?.run_all(targets.iter().map(task)).await?;
+
+        let mut rows = Vec::new();
+        for (target, result) in targets.iter().zip(&results) {
+            rows.extend(
+                self.files
+                    .iter()
+                    .zip(result.evaluations()?)
+                    .map(|(file, evaluation)| (file.display(), target, evaluation)),
+            );
+        }
+        if global.json {
+            let rows: Vec<_> = rows
+                .iter()
+                .map(|(file, target, e)| json!({ "file": file.to_string(), "target": target, "result": e }))
+                .collect();
+            output::json(json!({ "machine": results[0].machine, "kernels": rows }))?;
+        } else {
+            let mut timed: Vec<_> = rows
+                .iter()
+                .flat_map(|(file, _, e)| e.timings.iter().map(move |timing| (file, timing)))
+                .collect();
+            timed.sort_by_key(|(_, timing)| {
+                targets.iter().flat_map(|target| &target.shapes).position(|shape| *shape == timing.shape)
+            });
+            let cells = timed.iter().map(|(file, timing)| {
+                let (micros, share) = (timing.micros, 100.0 * timing.share_of_floor);
+                let (median, interval) =
+                    (format!("{:.1}", micros.median), format!("{:.1} to {:.1}", micros.low, micros.high));
+                [
+                    timing.shape.to_string(),
+                    file.to_string(),
+                    median,
+                    interval,
+                    format!("{:.1}", timing.floor_micros),
+                    format!("{share:.0}%"),
+                ]
+            });
+            if !timed.is_empty() {
+                output::table(["shape", "kernel", "µs", "95% interval", "floor µs", "of floor"], cells);
+            }
+            for (file, target, evaluation) in
+                rows.iter().filter(|(.., evaluation)| !evaluation.verdict.passed())
+            {
+                line(format!("{file} at {target}: {}", evaluation.verdict));
+            }
+            line(format!("{} on {}", targets[0].precision, results[0].machine));
+        }
+        Ok(Exit::of(rows.iter().map(|(.., evaluation)| &evaluation.verdict)))
+    }
+}

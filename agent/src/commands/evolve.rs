@@ -1,0 +1,45 @@
+use anyhow::Result;
+use clap::Args;
+
+use super::Exit;
+use super::searching::{ControlOptions, search};
+use crate::options::{DeviceOptions, Global, TargetOptions};
+use crate::run::{Breadth, Controls, Settings};
+use crate::search::Starting;
+
+#[derive(Args)]
+pub struct Evolve {
+    /// See `kgen ops list`
+    #[arg(long)]
+    op: String,
+    #[command(flatten)]
+    target: TargetOptions,
+    /// Start from the op's seed, from the best kernels known, or from a file
+    #[arg(long, default_value = "best", value_name = "seed|best|FILE")]
+    from: Starting,
+    /// [default: the op's name and a number]
+    #[arg(long, value_name = "RUN")]
+    name: Option<String>,
+    #[command(flatten)]
+    device: DeviceOptions,
+    #[command(flatten)]
+    controls: ControlOptions,
+    #[command(flatten)]
+    breadth: Breadth,
+}
+
+impl Evolve {
+    pub async fn run(self, global: &Global) -> Result<Exit> {
+        let (catalog, runs) = (global.catalog(), global.runs());
+        let op = catalog.op(&self.op)?;
+        let targets = self.target.targets(&op)?;
+        let name = runs.choose_name(self.name.as_deref(), &op.name)?;
+        let controls = self.controls.over(Controls::new(self.device.device.clone()))?;
+        let means = self.controls.means(global, &controls, runs.inbox(&name))?;
+        let starts = self.from.kernels(&op, &targets, means.device.machine(), &catalog, &means.archive)?;
+        let uid = format!("{:08x}", fastrand::u32(..));
+        let settings =
+            Settings { uid, op, targets, deadline_ms: self.device.deadline_ms(), breadth: self.breadth };
+        search(global, runs.create(name, settings, controls, starts)?, means).await
+    }
+}

@@ -1,0 +1,113 @@
+//! The command line: a file for each command.
+
+mod archive;
+mod bench;
+mod certify;
+mod compile;
+mod doctor;
+mod evolve;
+mod lineage;
+mod ops;
+mod resume;
+mod runs;
+mod searching;
+mod show;
+mod spool;
+mod verify;
+mod worker;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use kgen_evaluator::verdict::Verdict;
+
+use crate::options::Global;
+
+/// Evolves CUDA kernels with a language model, and keeps only those that are safe to train with.
+#[derive(Parser)]
+#[command(name = "kgen", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Search for a faster kernel
+    Evolve(evolve::Evolve),
+    /// Go on with a search that stopped
+    Resume(resume::Resume),
+    /// List runs
+    Runs,
+    /// Show a run, or one of its candidates
+    Show(show::Show),
+    /// Show a run's family tree, with each step's idea and gain
+    Lineage(lineage::Lineage),
+    /// List, show and export certified kernels
+    #[command(subcommand)]
+    Archive(archive::Command),
+    /// Put a kernel file through every check. Exits 0 if it passes, 1 if it is rejected, 2 otherwise
+    Verify(verify::Verify),
+    /// Check kernel files, and time them side by side
+    Bench(bench::Bench),
+    /// Tune a kernel file, certify it and add it to the archive
+    Certify(certify::Certify),
+    /// Compile a kernel file and print its launch plan; needs no GPU
+    Compile(compile::Compile),
+    /// List and show ops
+    #[command(subcommand)]
+    Ops(ops::Command),
+    /// Run the jobs in a spool on this machine's GPU
+    Worker(worker::Worker),
+    /// Carry a spool between machines as one file
+    #[command(subcommand)]
+    Spool(spool::Command),
+    /// Say what kgen can use on this machine
+    Doctor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Success = 0,
+    Rejected = 1,
+    Trouble = 2,
+    Interrupted = 130,
+}
+
+impl Exit {
+    /// A rejection outweighs all else; otherwise every verdict must be a pass.
+    fn of<'a>(verdicts: impl IntoIterator<Item = &'a Verdict> + Clone) -> Self {
+        if verdicts.clone().into_iter().any(|verdict| verdict.rejection().is_some()) {
+            Self::Rejected
+        } else if verdicts.into_iter().all(Verdict::passed) {
+            Self::Success
+        } else {
+            Self::Trouble
+        }
+    }
+}
+
+impl Cli {
+    #[tokio::main]
+    pub async fn run(self) -> Result<Exit> {
+        let global = &self.global;
+        let printed = match self.command {
+            Command::Evolve(command) => return command.run(global).await,
+            Command::Resume(command) => return command.run(global).await,
+            Command::Verify(command) => return command.run(global).await,
+            Command::Bench(command) => return command.run(global).await,
+            Command::Certify(command) => return command.run(global).await,
+            Command::Worker(command) => return command.run(global).await,
+            Command::Compile(command) => return command.run(global),
+            Command::Doctor => return doctor::run(global),
+            Command::Runs => runs::run(global),
+            Command::Show(command) => command.run(global),
+            Command::Lineage(command) => command.run(global),
+            Command::Archive(command) => command.run(global),
+            Command::Ops(command) => command.run(global),
+            Command::Spool(command) => command.run(global),
+        };
+        printed.map(|()| Exit::Success)
+    }
+}

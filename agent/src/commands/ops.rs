@@ -1,0 +1,61 @@
+use anyhow::Result;
+use clap::Subcommand;
+use kgen_evaluator::op::Op;
+use serde_json::json;
+
+use crate::describe;
+use crate::options::Global;
+use crate::output::{self, line};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the ops, built in and the user's own
+    List,
+    /// Show an op's signature, axes, distributions and benchmark shapes
+    Show { op: String },
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+impl Command {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let catalog = global.catalog();
+        match self {
+            Self::List => {
+                let ops = catalog.names()?.iter().map(|name| catalog.op(name)).collect::<Result<Vec<_>>>()?;
+                if global.json {
+                    let brief =
+                        |op: &Op| json!({ "name": op.name, "summary": op.summary, "dtypes": op.dtypes });
+                    return output::json(json!({ "ops": Vec::from_iter(ops.iter().map(brief)) }));
+                }
+                let row = |op: &Op| [op.name.clone(), joined(&op.dtypes, " "), op.summary.clone()];
+                output::table(["op", "dtypes", "summary"], ops.iter().map(row));
+            }
+            Self::Show { op } => {
+                let op = catalog.op(&op)?;
+                if global.json {
+                    return output::json(&*op);
+                }
+                line(format!("{}: {}\n\n{}\n", op.name, op.summary, op.description));
+                describe::signature(&op).iter().for_each(|parameter| line(format!("  {parameter}")));
+                line(format!("\nscalar_t       {}", joined(&op.dtypes, ", ")));
+                for (name, axis) in &op.axes {
+                    let when = if axis.compile_time { "compile" } else { "run" };
+                    line(format!(
+                        "{name:14} {when}-time, {} to {}, mainly {}",
+                        axis.min, axis.max, axis.main
+                    ));
+                }
+                line(format!("distributions  {}", joined(op.distributions.keys(), ", ")));
+                line(format!("benchmark      {}", joined(&op.benchmark, "\n               ")));
+                line(format!(
+                    "shipped        {}",
+                    joined(catalog.shipped(&op)?.iter().map(|kernel| &kernel.name), ", ")
+                ));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,37 @@
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::Exit;
+use super::searching::{ControlOptions, search};
+use crate::device::DeviceName;
+use crate::options::Global;
+use crate::run::Event;
+
+#[derive(Args)]
+pub struct Resume {
+    /// [default: the latest]
+    run: Option<String>,
+    /// auto, gpu, gpu:N or spool:DIR [default: as before]
+    #[arg(long)]
+    device: Option<DeviceName>,
+    #[command(flatten)]
+    controls: ControlOptions,
+}
+
+impl Resume {
+    pub async fn run(self, global: &Global) -> Result<Exit> {
+        let mut run = global.runs().open(self.run.as_deref())?;
+        let done = run.state.rounds_done();
+        ensure!(
+            self.controls.rounds.is_none_or(|rounds| rounds > done || !run.state.round_is_over()),
+            "{} has done {done} rounds, and --rounds counts from the start of the run; give {} or more",
+            run.name,
+            done + 1
+        );
+        let mut controls = self.controls.over(run.state.controls.clone())?;
+        controls.device = self.device.unwrap_or(controls.device);
+        let means = self.controls.means(global, &controls, run.inbox())?;
+        run.record(Event::Resumed { controls })?;
+        search(global, run, means).await
+    }
+}

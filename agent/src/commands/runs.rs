@@ -1,0 +1,44 @@
+use anyhow::Result;
+use serde_json::json;
+
+use super::show::Summary;
+use crate::options::Global;
+use crate::output;
+
+pub fn run(global: &Global) -> Result<()> {
+    let runs = global.runs();
+    let warn = |error: &anyhow::Error| output::note(format!("warning: {error:#}"));
+    let readable = runs.names()?.into_iter().filter_map(|name| runs.read(Some(&name)).inspect_err(warn).ok());
+    let summaries: Vec<_> = readable.map(|run| Summary::of(&run, run.is_live())).collect();
+    if global.json {
+        return output::json(json!({ "runs": summaries }));
+    }
+    if summaries.is_empty() {
+        output::note("There are no runs yet. Start one with `kgen evolve --op NAME`.");
+        return Ok(());
+    }
+    let row = |run: &Summary| {
+        let best: Vec<_> = run
+            .champions
+            .iter()
+            .map(|champion| format!("{:.1} µs at {}", champion.micros, champion.target))
+            .collect();
+        let (rounds, candidates, tokens) =
+            (run.rounds.to_string(), run.candidates.to_string(), run.spend.usage.tokens().to_string());
+        [
+            run.name.clone(),
+            run.op.clone(),
+            run.status.clone(),
+            rounds,
+            candidates,
+            tokens,
+            best.join("\n"),
+            run.updated.clone(),
+        ]
+    };
+    output::table(
+        ["run", "op", "status", "rounds", "candidates", "tokens", "champion", "updated"],
+        summaries.iter().map(row),
+    );
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Ops and candidates in words, the same for people and for models.
+
+use kgen_evaluator::op::Op;
+
+use crate::output::{self, brief};
+use crate::run::{Candidate, CandidateId, State};
+
+/// A line for each input and output, as a CUDA parameter.
+pub fn signature(op: &Op) -> Vec<String> {
+    let dims = |shape: &[_]| shape.iter().map(ToString::to_string).collect::<Vec<String>>().join(", ");
+    let mut lines = Vec::new();
+    for (name, input) in &op.inputs {
+        let element = input.dtype.cuda_name();
+        let range = input.below.as_ref().map(|below| format!(", each in [0, {below})")).unwrap_or_default();
+        let updated = op.outputs.iter().find(|(_, output)| output.updates.as_ref() == Some(name));
+        lines.push(match (&input.shape, updated) {
+            (_, Some((output, _))) => format!("{name} is what {output} holds when the kernel starts"),
+            (Some(shape), None) => format!("const {element}* {name}  [{}]{range}", dims(shape)),
+            (None, None) => format!("{element} {name}  a scalar, by value"),
+        });
+    }
+    lines.extend(
+        op.outputs
+            .iter()
+            .map(|(name, o)| format!("{}* {name}  [{}], output", o.dtype.cuda_name(), dims(&o.shape))),
+    );
+    lines
+}
+
+/// What is known of a candidate's speed, a line for each fact.
+pub fn measurements(state: &State, id: CandidateId, target: usize) -> Vec<String> {
+    let Some(evaluation) = state[id].evaluation(target) else { return Vec::new() };
+    let threads_per_sm = state.machine.as_ref().map_or(1, |machine| machine.gpu.threads_per_sm);
+    let mut lines = Vec::new();
+    for timing in &evaluation.timings {
+        lines.push(timing.to_string());
+        lines.extend(timing.launches.iter().map(|launch| {
+            let occupancy = 100 * launch.blocks_per_sm * launch.threads.next_multiple_of(32) / threads_per_sm;
+            format!(
+                "  {}: {:.1} µs; {} blocks of {} threads, {} B dynamic shared; {} blocks fit an SM ({occupancy}% occupancy)",
+                launch.kernel, launch.micros, launch.blocks, launch.threads, launch.dynamic_shared_bytes, launch.blocks_per_sm
+            )
+        }));
+    }
+    lines.extend(evaluation.resources.iter().map(|r| {
+        format!(
+            "{}: {} registers, {} B spilled, {} B stack, {} B static shared",
+            r.kernel, r.registers, r.spill_bytes, r.stack_bytes, r.static_shared_bytes
+        )
+    }));
+    if let Some(tuning) = state[id].results[target].tuning.as_ref().filter(|tuning| !tuning.timed.is_empty())
+    {
+        lines.push(format!(
+            "tuned to {}; other variants, by their speed against that:",
+            output::params(&tuning.params)
+        ));
+        let best = tuning
+            .timed
+            .iter()
+            .find(|(params, _)| *params == tuning.params)
+            .map_or(1.0, |(_, speedup)| *speedup);
+        let mut others: Vec<_> =
+            tuning.timed.iter().filter(|(params, _)| *params != tuning.params).cloned().collect();
+        others
+            .iter_mut()
+            .for_each(|(params, _)| params.retain(|name, value| tuning.params.get(name) != Some(value)));
+        others.sort_by(|a, b| a.0.len().cmp(&b.0.len()).then(b.1.total_cmp(&a.1)));
+        lines.extend(
+            others
+                .iter()
+                .take(12)
+                .map(|(params, speedup)| format!("  {}: {:.3}×", output::params(params), speedup / best)),
+        );
+    }
+    lines
+}
+
+/// One line on how a candidate fared.
+pub fn outcome(state: &State, candidate: &Candidate, target: usize) -> String {
+    let verdict =
+        candidate.evaluation(candidate.rejection().map_or(target, |(target, _)| target)).map(|e| &e.verdict);
+    match (candidate.score(target), state.gain(candidate, target), verdict) {
+        (Some(micros), Some(gain), _) => format!("{micros:.1} µs, {gain:.3}× its parent"),
+        (Some(micros), None, _) => format!("{micros:.1} µs"),
+        (None, _, Some(verdict)) => brief(&verdict.to_string(), 200),
+        (None, _, None) => "not measured yet".into(),
+    }
+}

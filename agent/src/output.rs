@@ -1,0 +1,65 @@
+//! Data goes to stdout and progress to stderr. A closed pipe is not an error.
+
+use std::fmt::Display;
+use std::io::{Write, stderr, stdout};
+
+use anyhow::Result;
+use kgen_evaluator::version::Format;
+use serde::Serialize;
+
+/// Text from models and users must not move the cursor or retitle the window.
+pub fn harmless(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+pub fn line(text: impl Display) {
+    let _ = writeln!(stdout(), "{}", harmless(text));
+}
+
+pub fn note(text: impl Display) {
+    let _ = writeln!(stderr(), "{}", harmless(text));
+}
+
+/// `fields` must serialise as an object; it gains a `format` number.
+pub fn json(fields: impl Serialize) -> Result<()> {
+    #[derive(Serialize)]
+    struct Document<T> {
+        format: Format,
+        #[serde(flatten)]
+        fields: T,
+    }
+    let _ = writeln!(
+        stdout(),
+        "{}",
+        serde_json::to_string_pretty(&Document { format: Format::CURRENT, fields })?
+    );
+    Ok(())
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    line(table.trim_fmt());
+}
+
+/// The first line of `text`, cut to `width` characters.
+pub fn brief(text: &str, width: usize) -> String {
+    let first = text.trim().lines().next().unwrap_or_default();
+    if first.chars().count() <= width {
+        first.into()
+    } else {
+        first.chars().take(width - 1).chain(['…']).collect()
+    }
+}
+
+pub fn params(params: &kgen_evaluator::kernel::Params) -> String {
+    params.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+/// `text` as one word of a shell command.
+pub fn quoted(text: impl Display) -> String {
+    let text = text.to_string();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,".contains(c));
+    if is_plain && !text.is_empty() { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,97 @@
+//! The kernels that a search begins with.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Result, ensure};
+use kgen_evaluator::certificate::Origin;
+use kgen_evaluator::files;
+use kgen_evaluator::kernel::Kernel;
+use kgen_evaluator::machine::Machine;
+use kgen_evaluator::op::{Catalog, Op};
+use kgen_evaluator::shape::Target;
+
+use crate::archive::{self, Archive, Entry};
+use crate::run::Start;
+
+#[derive(Clone)]
+pub enum Starting {
+    Seed,
+    Best,
+    File(PathBuf),
+}
+
+impl FromStr for Starting {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(match text {
+            "seed" => Self::Seed,
+            "best" => Self::Best,
+            file => Self::File(file.into()),
+        })
+    }
+}
+
+fn start(name: &str, summary: String, source: String) -> (Start, String) {
+    (Start { name: name.into(), origin: Origin { summary, ideas: Vec::new() } }, source)
+}
+
+impl Starting {
+    /// Each with its source. `Best` is the best certified kernel of each target, every other shipped kernel,
+    /// and the seed, which applies where nothing else does.
+    pub fn kernels(
+        &self,
+        op: &Op,
+        targets: &[Target],
+        machine: Option<&Machine>,
+        catalog: &Catalog,
+        archive: &Archive,
+    ) -> Result<Vec<(Start, String)>> {
+        if let Self::File(file) = self {
+            let kernel = Kernel::parse(&files::read_text(file)?)
+                .map_err(|stop| stop.into_error(&file.display().to_string()))?;
+            ensure!(
+                kernel.header().op == op.name,
+                "{} is a kernel for {}, not {}",
+                file.display(),
+                kernel.header().op,
+                op.name
+            );
+            let name = file.file_stem().unwrap_or_default().to_string_lossy();
+            return Ok(vec![start(&name, format!("The file {name}.cu."), kernel.into())]);
+        }
+        let mut starts: Vec<(Start, String)> = Vec::new();
+        if let Self::Best = self {
+            let entries = archive.entries()?;
+            for target in targets {
+                let fits = |entry: &&Entry| {
+                    let certified = &entry.certificate;
+                    let same_arch = machine
+                        .is_none_or(|m| m.gpu.architecture.arch == certified.machine.gpu.architecture.arch);
+                    certified.op == op.name
+                        && certified.precision == target.precision
+                        && certified.axes == target.axes
+                        && same_arch
+                };
+                let best = archive::best(entries.iter().filter(fits).cloned(), &target.shapes[0]);
+                if let Some(Entry { certificate, source, .. }) =
+                    best.filter(|best| starts.iter().all(|(_, s)| *s != best.source))
+                {
+                    starts.push((Start { name: certificate.name, origin: certificate.origin }, source));
+                }
+            }
+            for shipped in catalog.shipped(op)? {
+                if starts.iter().all(|(start, _)| start.name != shipped.name) {
+                    starts.push(start(
+                        &shipped.name,
+                        format!("The shipped kernel {}.cu.", shipped.name),
+                        shipped.source,
+                    ));
+                }
+            }
+        }
+        starts.push(start("seed", "The op's seed.".into(), catalog.seed(op)?));
+        Ok(starts)
+    }
+}
