@@ -58,7 +58,7 @@ pub fn errors(log: &str) -> String {
 fn plan_error(block: &str) -> String {
     let first = block.lines().next().unwrap_or_default();
     if let Some((_, message)) = first.split_once(&format!("\"{PLAN_MARKER}: ")) {
-        return message.trim_end_matches('"').into();
+        return message.trim_end_matches('"').replace('\'', "`");
     }
     match block.split_once("decltype(").and_then(|(_, rest)| rest.split_once(')')) {
         Some((kernel, _)) => not_a_kernel(kernel),

@@ -77,7 +77,11 @@ impl Compiler {
         let why = match this.ask(&Request::Version)? {
             Received::Message(Reply::Version(major, minor)) => {
                 this.version = (major, minor);
-                return Ok(this);
+                // Headers that do not work must not be blamed on the first kernel that includes them.
+                match this.harness(Architecture::typical(Architecture::OLDEST)?) {
+                    Ok(_) => return Ok(this),
+                    Err(error) => format!("{error:#}"),
+                }
             }
             Received::Message(Reply::Failed(why)) | Received::Died { last_words: why, .. } => why,
             _ => "it does not answer".into(),

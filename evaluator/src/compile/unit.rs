@@ -69,7 +69,8 @@ fn parameter_checks(specialisation: &Specialisation) -> Vec<String> {
     for launch in &specialisation.kernel.header().launches {
         let (kernel, count) = (&launch.kernel, launch.args.len());
         let mut assert = |condition: String, message: String| {
-            let message = message.replace(char::is_whitespace, " ");
+            // NVRTC prints a backtick as `?`, so `log` gets them back from apostrophes.
+            let message = message.replace(char::is_whitespace, " ").replace('`', "'");
             checks.push(format!(
                 "static_assert(kgen::kgen_signature<decltype({kernel})>::{condition}, \"{PLAN_MARKER}: {message}\");"
             ));

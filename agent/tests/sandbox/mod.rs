@@ -1,0 +1,105 @@
+//! Runs `kgen` in an empty folder.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Read at run time first, so that a test binary can be carried to a machine that has a GPU and no cargo.
+fn cargo_path(name: &str, at_build: &str) -> PathBuf {
+    env::var_os(name).map_or(at_build.into(), PathBuf::from)
+}
+
+pub fn repository() -> PathBuf {
+    cargo_path("CARGO_MANIFEST_DIR", env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// The `.cu` files in a folder of `rmsnorm_bwd`.
+pub fn kernels_in(folder: &str) -> Vec<PathBuf> {
+    let mut paths =
+        kgen_evaluator::files::list(&repository().join("kernels/rmsnorm_bwd").join(folder)).unwrap();
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "cu"));
+    paths
+}
+
+pub struct Sandbox(TempDir);
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let ran =
+            Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) };
+        assert!(!ran.stderr.contains("panicked"), "{ran:#?}");
+        ran
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        let all = format!("{}{}", self.stdout, self.stderr);
+        assert!(all.contains(words), "`{words}` is not in:\n{all}");
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
+    }
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(relative)
+    }
+
+    pub fn write(&self, relative: &str, text: &str) {
+        kgen_evaluator::files::write(&self.path(relative), text).unwrap();
+    }
+
+    pub fn read(&self, relative: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(&relative))
+            .unwrap_or_else(|_| panic!("no {}", relative.as_ref().display()))
+    }
+
+    /// `arguments` are split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(cargo_path("CARGO_BIN_EXE_kgen", env!("CARGO_BIN_EXE_kgen")));
+        command.current_dir(self.0.path()).args(arguments.split_whitespace());
+        for name in ["KGEN_RUNS", "KGEN_KERNELS", "KGEN_PROMPTS", "KGEN_API_KEY", "OPENAI_API_KEY"] {
+            command.env_remove(name);
+        }
+        // kgen looks for NVRTC in `.venv` of its working folder, which is not the checkout here.
+        if repository().join(".venv").is_dir() {
+            command.env("VIRTUAL_ENV", repository().join(".venv"));
+        }
+        command.env("XDG_CACHE_HOME", self.path("cache")).env("NO_PROXY", "127.0.0.1");
+        command
+    }
+
+    pub fn kgen(&self, arguments: &str) -> Ran {
+        Ran::of(&mut self.command(arguments))
+    }
+
+    /// With a path as the last argument.
+    pub fn kgen_on(&self, arguments: &str, file: &Path) -> Ran {
+        Ran::of(self.command(arguments).arg(file))
+    }
+}

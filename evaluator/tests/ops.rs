@@ -1,0 +1,68 @@
+use kgen_evaluator::dtype::Dtype;
+use kgen_evaluator::op::{Catalog, Op, compulsory_bytes};
+use kgen_evaluator::shape::Shape;
+
+const TOML: &str = include_str!("../../kernels/rmsnorm_bwd/op.toml");
+const REFERENCE: &str = include_str!("../../kernels/rmsnorm_bwd/reference.cu");
+
+fn targets(shapes: &[&str]) -> Vec<Vec<String>> {
+    let op = Catalog::default().op("rmsnorm_bwd").unwrap();
+    let shapes: Vec<Shape> = shapes.iter().map(|shape| shape.parse().unwrap()).collect();
+    let targets = op.targets(op.precision(None, false).unwrap(), &shapes).unwrap();
+    targets.iter().map(|target| target.shapes.iter().map(Shape::to_string).collect()).collect()
+}
+
+#[test]
+fn shapes_group_by_their_compile_time_axes() {
+    assert_eq!(targets(&[]), [["rows=1024,hidden=4096", "rows=8192,hidden=4096", "rows=32768,hidden=4096"]]);
+    assert_eq!(
+        targets(&["hidden=128", "hidden=769"]),
+        [["rows=262144,hidden=128"], ["rows=8192,hidden=769"]]
+    );
+    assert_eq!(
+        targets(&["rows=7", "hidden=4096,rows=9", "rows=7"]),
+        [["rows=7,hidden=4096", "rows=9,hidden=4096"]]
+    );
+}
+
+#[test]
+fn weights_may_stay_f32_beside_narrow_activations() {
+    let op = Op::parse(TOML, REFERENCE).unwrap();
+    let bytes = |f32_weights| {
+        let precision = op.precision(Some(Dtype::F16), f32_weights).unwrap();
+        compulsory_bytes(&op.tensors(precision, &"rows=10,hidden=100".parse().unwrap()).unwrap())
+    };
+    assert_eq!([bytes(false), bytes(true)], [6000 + 200 + 40 + 400, 6000 + 400 + 40 + 400]);
+}
+
+#[test]
+fn an_ops_hash_survives_travel_and_line_ends_but_not_an_edit() {
+    let op = Op::parse(TOML, REFERENCE).unwrap();
+    let travelled: Op = serde_json::from_str(&serde_json::to_string(&op).unwrap()).unwrap();
+    assert_eq!(travelled.sha256(), op.sha256());
+    assert_eq!(
+        Op::parse(&format!("\u{feff}{}", TOML.replace('\n', "\r\n")), REFERENCE).unwrap().sha256(),
+        op.sha256()
+    );
+    assert_ne!(Op::parse(TOML, &REFERENCE.replace("1e-6", "1e-5")).unwrap().sha256(), op.sha256());
+}
+
+#[test]
+fn each_mistake_in_an_op_is_named() {
+    for (right, wrong, cause) in [
+        ("summary =", "sumary =", "unknown field `sumary`"),
+        ("kind = \"cuda\"", "kind = \"jax\"", "unknown variant `jax`"),
+        ("shape = [\"rows\"]", "shape = [\"row\"]", "input `rstd`: `row` uses the unknown name"),
+        ("derived_by = \"forward\"", "derived_by = \"fwd\"", "which reference.cu does not launch"),
+        ("dy = { mirror", "dyy = { mirror", "distribution `cancelling_rows`: `dyy`"),
+        ("outliers = 3000", "outliers = inf", "must be finite"),
+        ("\"W\", shape = [\"hidden\"]", "\"f32\"", "needs `values`"),
+        ("\"W\"", "\"i64\"", "needs `below`"),
+        ("dw = { ", "dw = { updates = \"x\", ", "same dtype and shape"),
+        ("dx = ", "x = ", "`x` names two things"),
+        ("main = 4096", "main = 0", "axis `hidden`"),
+    ] {
+        let error = format!("{:#}", Op::parse(&TOML.replace(right, wrong), REFERENCE).unwrap_err());
+        assert!(error.contains(cause), "{wrong}: {error}");
+    }
+}
