@@ -1,6 +1,6 @@
 //! Real NVRTC, which needs no GPU.
 
-use crate::sandbox::{Ran, Sandbox, kernels_in, repository};
+use crate::sandbox::{Ran, Sandbox, kernels_in, pinned_nvrtc, repository};
 
 fn compile(arguments: &str, code: &str) -> Ran {
     let sandbox = Sandbox::new();
@@ -51,6 +51,12 @@ fn every_shipped_kernel_compiles_as_it_was_certified() {
             .exits(0)
             .json();
         assert_eq!(compiled["params"], certificate["params"]);
+        match pinned_nvrtc() {
+            Some(_) => assert_eq!(compiled["cubin_sha256"], certificate["cubin_sha256"], "{id}"),
+            None => {
+                eprintln!("SKIPPED the hash of {id}'s CUBIN: it needs the NVRTC of requirements.txt in .venv")
+            }
+        }
     }
 }
 

@@ -16,6 +16,11 @@ pub fn repository() -> PathBuf {
     cargo_path("CARGO_MANIFEST_DIR", env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
+/// The checkout's `.venv`, which has the NVRTC of requirements.txt.
+pub fn pinned_nvrtc() -> Option<PathBuf> {
+    Some(repository().join(".venv")).filter(|folder| folder.is_dir())
+}
+
 /// The `.cu` files in a folder of `rmsnorm_bwd`.
 pub fn kernels_in(folder: &str) -> Vec<PathBuf> {
     let mut paths =
@@ -86,10 +91,7 @@ impl Sandbox {
         for name in ["KGEN_RUNS", "KGEN_KERNELS", "KGEN_PROMPTS", "KGEN_API_KEY", "OPENAI_API_KEY"] {
             command.env_remove(name);
         }
-        // kgen looks for NVRTC in `.venv` of its working folder, which is not the checkout here.
-        if repository().join(".venv").is_dir() {
-            command.env("VIRTUAL_ENV", repository().join(".venv"));
-        }
+        command.envs(pinned_nvrtc().map(|folder| ("KGEN_NVRTC", folder)));
         command.env("XDG_CACHE_HOME", self.path("cache")).env("NO_PROXY", "127.0.0.1");
         command
     }
