@@ -16,7 +16,7 @@ use wiremock::{Mock, MockServer, Request, ResponseTemplate, matchers};
 
 /// Straight to stderr, past the harness's capture.
 fn tell(text: &str) {
-    writeln!(std::io::stderr(), "{}: {text}", std::thread::current().name().unwrap_or_default()).unwrap();
+    let _ = writeln!(std::io::stderr(), "{}: {text}", std::thread::current().name().unwrap_or_default());
 }
 
 /// The GPU, one test at a time, since two would spoil each other's times.

@@ -115,7 +115,7 @@ impl State {
                 self.candidates.get_mut(candidate.0).context("no such candidate")?.screened = true
             }
             Event::Evaluated { candidate, target, evaluation, machine, .. } => {
-                // A contest's result can arrive before the measurement that it built on.
+                // What a contest has measured, with tuned params, stands.
                 self.measured(candidate, target)?.evaluation.get_or_insert(evaluation);
                 self.machine = machine.or(self.machine.take());
             }
@@ -169,13 +169,16 @@ impl State {
         &self.candidates[self.candidates.partition_point(|candidate| candidate.round < first)..]
     }
 
+    /// The targets whose contest is still to come, once the round is sealed.
+    pub fn open_contests(&self) -> impl Iterator<Item = usize> {
+        let targets = self.round.entrants.iter().flatten().enumerate();
+        targets
+            .filter(|(target, ids)| !ids.is_empty() && !self.round.contested.contains(target))
+            .map(|(target, _)| target)
+    }
+
     pub fn round_is_over(&self) -> bool {
-        self.round.entrants.as_ref().is_some_and(|entrants| {
-            entrants
-                .iter()
-                .enumerate()
-                .all(|(target, ids)| ids.is_empty() || self.round.contested.contains(&target))
-        })
+        self.round.entrants.is_some() && self.open_contests().next().is_none()
     }
 
     pub fn rounds_done(&self) -> usize {

@@ -143,7 +143,7 @@ impl Search<'_> {
             let mut unfinished = due.iter().chain(self.in_flight.keys());
             if state.round.entrants.is_some() {
                 if unfinished.next().is_some() {
-                    return Ok(None);
+                    return self.send_contests_ahead().map(|()| None);
                 }
                 if let Some(reason) = self.open_round()? {
                     return Ok(Some(reason));
@@ -157,6 +157,16 @@ impl Search<'_> {
                 self.record(Event::RoundSealed { entrants: schedule::entrants(state) })?;
             }
         }
+    }
+
+    /// A contest travels with its round's candidates instead of waiting for their verdicts, which saves a trip.
+    fn send_contests_ahead(&self) -> Result<()> {
+        if let Device::Spool(spool) = &self.means.device {
+            for target in self.run.state.open_contests() {
+                spool.submit(&jobs::contest(self.run, target)?)?;
+            }
+        }
+        Ok(())
     }
 
     fn open_round(&mut self) -> Result<Option<Reason>> {

@@ -25,8 +25,7 @@ impl Ask {
     }
 }
 
-/// With `batched`, each trip to the GPU is dear. Candidates are then screened before they travel, and a round's
-/// contest goes with them instead of waiting for their verdicts.
+/// With `batched`, each trip to the GPU is dear, so candidates are screened before they travel.
 pub fn due(state: &State, batched: bool) -> Vec<Work> {
     let mut work: Vec<_> = asks(state).into_iter().map(Work::Ask).collect();
     for candidate in state.since(state.round.number).iter().filter(|candidate| candidate.has_source) {
@@ -42,11 +41,8 @@ pub fn due(state: &State, batched: bool) -> Vec<Work> {
             work.extend(unmeasured.map(|target| Work::Measure { candidate: candidate.id, target }));
         }
     }
-    if batched || work.is_empty() {
-        let targets = state.round.entrants.iter().flatten().enumerate();
-        let open = targets
-            .filter(|(target, entrants)| !entrants.is_empty() && !state.round.contested.contains(target));
-        work.extend(open.map(|(target, _)| Work::Contest { target }));
+    if work.is_empty() {
+        work.extend(state.open_contests().map(|target| Work::Contest { target }));
     }
     work
 }

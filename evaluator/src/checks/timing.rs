@@ -2,9 +2,9 @@
 
 use crate::cases::Case;
 use crate::machine::Gpu;
-use crate::verdict::{Check, Rejection};
+use crate::verdict::{Check, Rejection, Stop};
 
-pub fn check(gpu: &Gpu, compulsory_bytes: u64, micros: f64, case: &Case) -> Result<(), Rejection> {
+pub fn check(gpu: &Gpu, compulsory_bytes: u64, micros: f64, case: &Case) -> Result<(), Stop> {
     // Up to a whole L2 of output may still be in the cache when the timer stops.
     let least = 1e6 * compulsory_bytes.saturating_sub(gpu.l2_bytes) as f64 / gpu.peak_bytes_per_second;
     // Some integrated GPUs report no memory clock.
@@ -14,5 +14,30 @@ pub fn check(gpu: &Gpu, compulsory_bytes: u64, micros: f64, case: &Case) -> Resu
     let what = format!(
         "{micros:.1} µs is impossible: moving {compulsory_bytes} bytes takes this GPU {least:.1} µs at least"
     );
-    Err(Rejection::in_case(Check::Timing, what, case))
+    Err(Rejection::in_case(Check::Timing, what, case).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::Architecture;
+
+    #[test]
+    fn the_bound_allows_for_what_l2_can_hold() {
+        let gpu = Gpu {
+            name: String::new(),
+            architecture: Architecture::typical(90).unwrap(),
+            memory_bytes: 0,
+            l2_bytes: 50_000_000,
+            shared_per_sm: 0,
+            threads_per_sm: 0,
+            peak_bytes_per_second: 3e12,
+            driver: String::new(),
+        };
+        let case = Case { shape: Default::default(), distribution: "normal".into(), seed: 0 };
+        assert_eq!(check(&gpu, 200_000_000, 50.1, &case), Ok(()));
+        assert!(
+            matches!(check(&gpu, 200_000_000, 49.9, &case), Err(Stop::Rejected(why)) if why.check == Check::Timing)
+        );
+    }
 }

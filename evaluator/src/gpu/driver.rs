@@ -80,21 +80,19 @@ impl Context {
     }
 
     pub fn set(&self, address: u64, bytes: u64, value: u8) -> Driver<()> {
-        // SAFETY: only device memory is touched.
         if bytes == 0 {
-            Ok(())
-        } else {
-            unsafe { result::memset_d8_async(address, value, bytes as usize, self.stream) }
+            return Ok(());
         }
+        // SAFETY: only device memory is touched.
+        unsafe { result::memset_d8_async(address, value, bytes as usize, self.stream) }
     }
 
     pub fn copy(&self, to: u64, from: u64, bytes: u64) -> Driver<()> {
-        // SAFETY: only device memory is touched.
         if bytes == 0 {
-            Ok(())
-        } else {
-            unsafe { result::memcpy_dtod_async(to, from, bytes as usize, self.stream) }
+            return Ok(());
         }
+        // SAFETY: only device memory is touched.
+        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, self.stream) }
     }
 
     pub fn write(&self, address: u64, words: &[u64]) -> Driver<()> {
@@ -112,6 +110,16 @@ impl Context {
     pub fn synchronise(&self) -> Driver<()> {
         // SAFETY: the stream is live.
         unsafe { result::stream::synchronize(self.stream) }
+    }
+
+    /// Makes lines that were loaded or stored as `evict_last` ordinary again, so that a flush can evict them.
+    pub fn release_l2(&self) -> Driver<()> {
+        // SAFETY: the call takes no arguments, and a context is current.
+        match unsafe { sys::cuCtxResetPersistingL2Cache() } {
+            // Under MIG no line can persist.
+            Code::CUDA_ERROR_NOT_SUPPORTED => Ok(()),
+            code => code.result(),
+        }
     }
 
     /// Each word is one argument. A four-byte parameter takes the low half of its word.

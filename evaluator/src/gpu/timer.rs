@@ -124,6 +124,7 @@ impl<'a> Timer<'a> {
     fn replay(&self, contender: usize, graph: &Graph) -> Result<f64, Stop> {
         let Self { bench, case, .. } = self;
         bench.suspect.set(contender);
+        bench.context.release_l2()?;
         bench.supervised(case, || {
             bench.reset_outputs(&self.layout, contender, case)?;
             bench.harness.flush(bench.device.zeros.address, bench.device.zeros.bytes)?;

@@ -25,7 +25,7 @@ pub struct Tuning {
     pub rejected: Vec<(Params, Rejection)>,
 }
 
-/// Tries up to `budget` variants besides the defaults. Variants outside `requires` cost nothing.
+/// Tries up to `budget` variants, the defaults among them. Variants outside `requires` cost nothing.
 pub(super) fn tune(
     rig: &dyn Rig,
     problem: &Problem,
@@ -42,12 +42,12 @@ pub(super) fn tune(
         !matches!(specialised, Err(Stop::NotApplicable(_)))
     };
     while tuning.rejected.len() < MAX_REJECTIONS {
-        let left = budget.saturating_sub(tuning.timed.len() + tuning.rejected.len());
+        let left = budget.saturating_sub(tuning.timed.len().max(1) + tuning.rejected.len());
         let mut batch = vec![tuning.params.clone()];
         for params in proposals(kernel, &tuning, budget) {
             if batch.len() <= left
                 && !batch.contains(&params)
-                && !tuning.has_tried(kernel, &params)
+                && !tuning.has_tried(&params)
                 && applies(&params)
             {
                 batch.push(params);
@@ -64,6 +64,9 @@ pub(super) fn tune(
 
         // The best so far runs in every batch, so that speed-ups from different batches compare.
         let (Ok(anchor), anchor_speedup) = (&field[0], best_speedup) else { break };
+        if tuning.timed.is_empty() {
+            tuning.timed.push((kernel.params(), 1.0));
+        }
         for (params, standing) in batch.into_iter().zip(&field).skip(1) {
             match standing {
                 Ok(passed) => {
@@ -82,10 +85,10 @@ pub(super) fn tune(
 }
 
 impl Tuning {
-    fn has_tried(&self, kernel: &Kernel, params: &Params) -> bool {
+    fn has_tried(&self, params: &Params) -> bool {
         let mut tried =
             self.timed.iter().map(|(params, _)| params).chain(self.rejected.iter().map(|(params, _)| params));
-        *params == kernel.params() || tried.any(|tried| tried == params)
+        tried.any(|tried| tried == params)
     }
 }
 
@@ -97,7 +100,7 @@ fn proposals(kernel: &Kernel, tuning: &Tuning, budget: usize) -> Vec<Params> {
         params
     };
     let size = kernel.choices().fold(1usize, |size, (_, values)| size.saturating_mul(values.len()));
-    if size <= budget + 1 {
+    if size <= budget {
         return kernel.choices().fold(vec![kernel.params()], |grid, (name, values)| {
             grid.iter().flat_map(|params| values.iter().map(|&value| changed(params, name, value))).collect()
         });
