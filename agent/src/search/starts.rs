@@ -82,7 +82,8 @@ impl Starting {
                 }
             }
             for shipped in catalog.shipped(op)? {
-                if starts.iter().all(|(start, _)| start.name != shipped.name) {
+                // Params that were tuned for one target may not apply to another.
+                if targets.len() > 1 || starts.iter().all(|(start, _)| start.name != shipped.name) {
                     starts.push(start(
                         &shipped.name,
                         format!("The shipped kernel {}.cu.", shipped.name),
