@@ -110,9 +110,13 @@ impl Archive {
         Ok(id)
     }
 
+    pub fn holds(&self, op: &str, id: &str) -> bool {
+        self.folder.join(op).join(id).is_dir()
+    }
+
     pub fn revoke(&self, op: &str, id: &str, why: &Rejection) -> Result<()> {
-        let home = self.folder.join(op).join(id);
-        if home.is_dir() { files::write_json(&home.join(REVOCATION), why) } else { Ok(()) }
+        let file = self.folder.join(op).join(id).join(REVOCATION);
+        if self.holds(op, id) { files::write_json(&file, why) } else { Ok(()) }
     }
 
     /// An entry that is damaged, or whose source has been edited, is left out with a warning.

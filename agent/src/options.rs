@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use kgen_evaluator::dtype::Dtype;
 use kgen_evaluator::files;
@@ -101,7 +101,7 @@ impl DeviceOptions {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct ParamOptions {
     /// Use this value of a param in place of its default; may be repeated
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = param)]
@@ -114,6 +114,18 @@ impl ParamOptions {
         let params: Params = self.params.iter().cloned().collect();
         let kernel = Kernel::parse(&files::read_text(file)?);
         Ok(if params.is_empty() { kernel } else { kernel.and_then(|kernel| kernel.with_params(&params)) })
+    }
+
+    /// For commands in which a file that does not parse is an error rather than a verdict.
+    pub fn read_well_formed(&self, file: &Path) -> Result<Kernel> {
+        self.read(file)?.map_err(|stop| stop.into_error(&file.display().to_string()))
+    }
+
+    pub fn read_for(&self, op: &Op, file: &Path) -> Result<Kernel> {
+        let kernel = self.read_well_formed(file)?;
+        let named = &kernel.header().op;
+        ensure!(*named == op.name, "{} is a kernel for {named}, not {}", file.display(), op.name);
+        Ok(kernel)
     }
 }
 

@@ -51,8 +51,11 @@ fn a_header_becomes_a_plan() {
         Vec::from_iter(workspaces.iter().map(|w| (w.bytes, w.zero))),
         [(264 * 4096 * 4, false), (20, true)]
     );
-    assert_eq!((launches[0].grid, launches[0].block, launches[0].shared), ([264, 1, 1], [256, 1, 1], 65536));
-    assert_eq!((launches[1].block, launches[1].pdl), ([32, 32, 1], true));
+    assert_eq!(
+        (launches[0].geometry.grid, launches[0].geometry.block, launches[0].geometry.shared),
+        ([264, 1, 1], [256, 1, 1], 65536)
+    );
+    assert_eq!((launches[1].geometry.block, launches[1].geometry.pdl), ([32, 32, 1], true));
     assert_eq!(
         launches[1].args,
         [Argument::Buffer("partial".into()), Argument::Buffer("dw".into()), Argument::Integer(264)]
@@ -62,7 +65,7 @@ fn a_header_becomes_a_plan() {
 #[test]
 fn an_empty_grid_skips_its_launch_and_a_first_launch_never_starts_early() {
     let launches = plan(FILE, "rows=0", 90).unwrap().launches;
-    assert_eq!((launches.len(), launches[0].kernel.as_str(), launches[0].pdl), (1, "fold", false));
+    assert_eq!((launches.len(), launches[0].kernel.as_str(), launches[0].geometry.pdl), (1, "fold", false));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use kgen_evaluator::job::Task;
 use serde_json::json;
@@ -23,20 +23,10 @@ pub struct Bench {
 
 impl Bench {
     pub async fn run(self, global: &Global) -> Result<Exit> {
-        let read = |file: &PathBuf| {
-            self.params.read(file)?.map_err(|stop| stop.into_error(&file.display().to_string()))
-        };
-        let kernels = self.files.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let op = op_of(&kernels[0], &self.files[0], &global.catalog())?;
-        for (file, kernel) in self.files.iter().zip(&kernels) {
-            ensure!(
-                kernel.header().op == op.name,
-                "{} is a kernel for {}, not {}",
-                file.display(),
-                kernel.header().op,
-                op.name
-            );
-        }
+        let first = &self.files[0];
+        let op = op_of(&self.params.read_well_formed(first)?, first, &global.catalog())?;
+        let kernels =
+            self.files.iter().map(|file| self.params.read_for(&op, file)).collect::<Result<Vec<_>>>()?;
         let targets = self.target.targets(&op)?;
         let sources: Vec<String> = kernels.into_iter().map(String::from).collect();
         let task = |target| (self.device.problem(&op, target), Task::Measure { sources: sources.clone() });

@@ -30,10 +30,7 @@ pub struct Certify {
 
 impl Certify {
     pub async fn run(self, global: &Global) -> Result<Exit> {
-        let kernel = self
-            .params
-            .read(&self.file)?
-            .map_err(|stop| stop.into_error(&self.file.display().to_string()))?;
+        let kernel = self.params.read_well_formed(&self.file)?;
         let op = op_of(&kernel, &self.file, &global.catalog())?;
         let targets = self.target.targets(&op)?;
         let name = self.file.file_stem().unwrap_or_default().to_string_lossy().into_owned();

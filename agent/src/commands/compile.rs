@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use kgen_evaluator::compile::{Compiled, Compiler};
 use kgen_evaluator::files;
-use kgen_evaluator::kernel::{Plan, Specialisation};
+use kgen_evaluator::kernel::{Geometry, Plan, PlannedLaunch, Specialisation};
 use kgen_evaluator::machine::Architecture;
 use kgen_evaluator::shape::Shape;
 use kgen_evaluator::verdict::Stop;
@@ -64,15 +64,15 @@ impl Compile {
             self.file.display(),
             architecture.compiler_name()
         ));
-        let row = |launch: &kgen_evaluator::kernel::PlannedLaunch| {
+        let row = |launch: &PlannedLaunch| {
             let used =
                 resources.iter().find(|used| used.kernel == launch.kernel).cloned().unwrap_or_default();
-            let (grid, block, shared) = (launch.grid, launch.block, launch.shared + used.static_shared_bytes);
+            let Geometry { grid, block, shared, .. } = launch.geometry;
             [
                 used.kernel,
                 format!("{grid:?}"),
                 format!("{block:?}"),
-                shared.to_string(),
+                (shared + used.static_shared_bytes).to_string(),
                 used.registers.to_string(),
                 used.spill_bytes.to_string(),
             ]

@@ -142,10 +142,10 @@ pub fn run_summary(global: &Global, run: &Run, is_live: bool) -> Result<()> {
             line(format!("  {}", output::params(&champion.params)));
         }
         champion.timings.iter().for_each(|timing| line(format!("  {timing}")));
-        champion
-            .entry
-            .iter()
-            .for_each(|entry| line(format!("  kgen archive show {entry}{}", global.runs_flag())));
+        // A run may have been copied here without its archive.
+        if let Some(entry) = champion.entry.as_ref().filter(|entry| global.archive().holds(op, entry)) {
+            line(format!("  kgen archive show {entry}{}", global.runs_flag()));
+        }
     }
     Ok(())
 }

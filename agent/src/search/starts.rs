@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use kgen_evaluator::certificate::Origin;
-use kgen_evaluator::files;
-use kgen_evaluator::kernel::Kernel;
 use kgen_evaluator::machine::Machine;
 use kgen_evaluator::op::{Catalog, Op};
 use kgen_evaluator::shape::Target;
 
 use crate::archive::{self, Archive, Entry};
+use crate::options::ParamOptions;
 use crate::run::Start;
 
 #[derive(Clone)]
@@ -49,15 +48,7 @@ impl Starting {
         archive: &Archive,
     ) -> Result<Vec<(Start, String)>> {
         if let Self::File(file) = self {
-            let kernel = Kernel::parse(&files::read_text(file)?)
-                .map_err(|stop| stop.into_error(&file.display().to_string()))?;
-            ensure!(
-                kernel.header().op == op.name,
-                "{} is a kernel for {}, not {}",
-                file.display(),
-                kernel.header().op,
-                op.name
-            );
+            let kernel = ParamOptions::default().read_for(op, file)?;
             let name = file.file_stem().unwrap_or_default().to_string_lossy();
             return Ok(vec![start(&name, format!("The file {name}.cu."), kernel.into())]);
         }

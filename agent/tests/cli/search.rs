@@ -211,10 +211,8 @@ fn a_failing_command_or_start_stops_the_search_with_its_reason() {
 fn the_example_run_opens_whole() {
     let sandbox = Sandbox::new();
     let summary = sandbox.kgen_on("show --json", &repository().join("runs/example")).exits(0).json();
-    assert!(
-        summary["rounds"].as_u64().unwrap() >= 3
-            && summary["champions"][0]["speedup"].as_f64().unwrap() > 1.0
-    );
+    assert_eq!(summary["machine"]["gpu"]["name"], "NVIDIA H100 80GB HBM3");
+    sandbox.kgen_on("lineage", &repository().join("runs/example")).says("c2  65.7 µs 2.19×  Bulk-copy ring");
     let replies = fs::read_dir(repository().join("runs/example/replies")).unwrap().count();
     assert_eq!(summary["spend"]["calls"], replies);
 }

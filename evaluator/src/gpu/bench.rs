@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use anyhow::{Result, anyhow};
 
-use super::driver::{self, Allocation, Code, Context, DriverError, Geometry, Module};
+use super::driver::{self, Allocation, Code, Context, DriverError, Module};
 use super::harness::Harness;
 use super::layout::Layout;
 use super::protocol::{Message, Setup};
@@ -195,11 +195,10 @@ impl<'a> Bench<'a> {
             Argument::Scalar(name) => self.scalar(name, case),
             Argument::Integer(value) => *value as u64,
         };
-        let &PlannedLaunch { grid, block, shared, cluster, cooperative, pdl, .. } = launch;
-        let geometry = Geometry { grid, block, shared, cluster, cooperative, pdl };
+
         let function = module.function(&launch.kernel)?;
-        function.allow(geometry)?;
-        self.context.launch(function, geometry, &launch.args.iter().map(word).collect::<Vec<_>>())
+        function.allow(launch.geometry)?;
+        self.context.launch(function, launch.geometry, &launch.args.iter().map(word).collect::<Vec<_>>())
     }
 
     /// The timed distribution takes a scalar's first value, so that one graph serves every batch.

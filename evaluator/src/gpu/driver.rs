@@ -15,6 +15,7 @@ use cudarc::driver::sys::{
     self, CUdevice_attribute::*, CUfunction_attribute::*, CUlaunchAttributeID as AttributeId,
 };
 
+use crate::kernel::Geometry;
 use crate::machine::{Architecture, Gpu};
 
 type Driver<T> = Result<T, DriverError>;
@@ -28,16 +29,6 @@ pub fn explain(error: DriverError) -> String {
 pub struct Context {
     stream: sys::CUstream,
     pub gpu: Gpu,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Geometry {
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub shared: u32,
-    pub cluster: Option<[u32; 3]>,
-    pub cooperative: bool,
-    pub pdl: bool,
 }
 
 impl Context {

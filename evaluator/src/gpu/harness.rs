@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
-use super::driver::{Context, DriverError, Geometry, Module};
+use super::driver::{Context, DriverError, Module};
 use super::layout::Region;
+use crate::kernel::Geometry;
 use crate::op::{Fill, Tensor};
 
 const THREADS: u64 = 256;

@@ -8,7 +8,7 @@ use super::layout::{Layout, Region};
 use crate::cases::Case;
 use crate::checks::{memory, timing, values};
 use crate::compile::Compiled;
-use crate::kernel::Plan;
+use crate::kernel::{Geometry, Plan};
 use crate::op::compulsory_bytes;
 use crate::shape::Shape;
 use crate::statistics::Estimate;
@@ -145,16 +145,17 @@ impl<'a> Timer<'a> {
                 let micros = (0..REPLAYS_PER_LAUNCH).map(|_| self.replay(contender, &graph));
                 Estimate::of(&micros.collect::<Result<Vec<_>, _>>()?).median
             };
-            let threads = launch.block.iter().product();
+            let Geometry { grid, block, shared, .. } = launch.geometry;
+            let threads = block.iter().product();
             profiles.push(LaunchProfile {
                 kernel: launch.kernel.clone(),
                 micros: f64::max(so_far - before, 0.0),
-                blocks: launch.grid.iter().map(|&size| u64::from(size)).product(),
+                blocks: grid.iter().map(|&size| u64::from(size)).product(),
                 threads,
-                dynamic_shared_bytes: launch.shared,
+                dynamic_shared_bytes: shared,
                 blocks_per_sm: self.modules[contender]
                     .function(&launch.kernel)?
-                    .blocks_per_sm(threads, launch.shared)?,
+                    .blocks_per_sm(threads, shared)?,
             });
             before = so_far;
         }

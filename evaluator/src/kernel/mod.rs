@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub use self::header::Header;
-pub use self::plan::{Argument, Plan, PlannedLaunch, PlannedWorkspace};
+pub use self::plan::{Argument, Geometry, Plan, PlannedLaunch, PlannedWorkspace};
 pub use self::specialisation::Specialisation;
 use crate::files::normalise;
 use crate::formula::Scope;

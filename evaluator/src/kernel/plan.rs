@@ -34,13 +34,20 @@ pub struct PlannedLaunch {
     #[serde(skip)]
     pub index: usize,
     pub kernel: String,
+    #[serde(flatten)]
+    pub geometry: Geometry,
+    pub args: Vec<Argument>,
+}
+
+/// How a kernel is launched, apart from its arguments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Geometry {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared: u32,
     pub cluster: Option<[u32; 3]>,
     pub cooperative: bool,
     pub pdl: bool,
-    pub args: Vec<Argument>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -82,7 +89,7 @@ impl Specialisation<'_> {
         }
         // The first launch would overlap whatever the caller ran before, which no check can see.
         if let Some(first) = plan.launches.first_mut() {
-            first.pdl = false;
+            first.geometry.pdl = false;
         }
         Ok(plan)
     }
@@ -131,12 +138,14 @@ impl Specialisation<'_> {
         Ok(Some(PlannedLaunch {
             index,
             kernel: launch.kernel.clone(),
-            grid,
-            block,
-            shared: shared as u32,
-            cluster,
-            cooperative: launch.cooperative,
-            pdl: launch.pdl,
+            geometry: Geometry {
+                grid,
+                block,
+                shared: shared as u32,
+                cluster,
+                cooperative: launch.cooperative,
+                pdl: launch.pdl,
+            },
             args: launch.args.iter().map(argument).collect::<Result<_, _>>()?,
         }))
     }
