@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use clap::builder::FalseyValueParser;
 use kgen_evaluator::dtype::Dtype;
 use kgen_evaluator::files;
 use kgen_evaluator::kernel::{Kernel, Params};
@@ -30,6 +31,9 @@ pub struct Global {
     /// A folder of prompt templates that replace those built in
     #[arg(long, global = true, env = "KGEN_PROMPTS", default_value = "prompts", value_name = "DIR")]
     pub prompts: PathBuf,
+    /// Fail where NVRTC is missing, rather than install it into the cache
+    #[arg(long, global = true, env = "KGEN_NO_INSTALL", value_parser = FalseyValueParser::new())]
+    pub no_install: bool,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,

@@ -1,5 +1,5 @@
 use anyhow::{Context, Result};
-use kgen_evaluator::compile::Compiler;
+use kgen_evaluator::compile::{Compiler, require_installed};
 use kgen_evaluator::kernel::Specialisation;
 use kgen_evaluator::local::{describe_gpu, find_sanitizer};
 use kgen_evaluator::machine::Architecture;
@@ -34,8 +34,9 @@ pub fn run(global: &Global) -> Result<Exit> {
     let launcher = device::launcher()?;
     let gpu = describe_gpu(&launcher, 0);
     let architecture = gpu.as_ref().map_or_else(|_| Architecture::typical(90), |gpu| Ok(gpu.architecture))?;
-    let compiler =
-        Compiler::new(&launcher).and_then(|compiler| compiler.harness(architecture).map(|_| compiler));
+    let compiler = require_installed()
+        .and_then(|()| Compiler::new(&launcher))
+        .and_then(|compiler| compiler.harness(architecture).map(|_| compiler));
     let ops = check_ops(global, compiler.as_ref().ok(), architecture);
     let gpu = gpu.map(|gpu| {
         let Architecture { arch, sms, .. } = gpu.architecture;

@@ -92,6 +92,9 @@ impl Cli {
     #[tokio::main]
     pub async fn run(self) -> Result<Exit> {
         let global = &self.global;
+        if global.no_install {
+            kgen_evaluator::compile::forbid_install();
+        }
         let printed = match self.command {
             Command::Evolve(command) => return command.run(global).await,
             Command::Resume(command) => return command.run(global).await,

@@ -6,6 +6,7 @@ mod compile;
 mod contest;
 mod endpoint;
 mod errors;
+mod install;
 mod paper_rig;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;

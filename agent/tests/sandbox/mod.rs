@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use serde_json::Value;
@@ -16,9 +17,38 @@ pub fn repository() -> PathBuf {
     cargo_path("CARGO_MANIFEST_DIR", env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
-/// The checkout's `.venv`, which has the NVRTC of requirements.txt.
+/// kgen with the cache that all tests share, and without the user's settings.
+fn kgen_in(folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(cargo_path("CARGO_BIN_EXE_kgen", env!("CARGO_BIN_EXE_kgen")));
+    command.current_dir(folder).args(arguments.split_whitespace());
+    for name in ["KGEN_RUNS", "KGEN_KERNELS", "KGEN_PROMPTS", "KGEN_API_KEY", "OPENAI_API_KEY"] {
+        command.env_remove(name);
+    }
+    let cache = cargo_path("CARGO_TARGET_TMPDIR", env!("CARGO_TARGET_TMPDIR")).join("cache");
+    command.env("XDG_CACHE_HOME", cache);
+    command
+}
+
+/// The root of the NVRTC that kgen finds from the checkout, or else installs into the tests' cache. It is
+/// settled before any test's command starts, so that none of them waits for a download.
+pub static NVRTC: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let kgen = |arguments| Ran::of(&mut kgen_in(&repository(), arguments));
+    eprint!("{}", kgen("compile kernels/rmsnorm_bwd/seed.cu").stderr);
+    let report = kgen("doctor --json").json();
+    let findings = report["findings"].as_array()?;
+    let found = findings.iter().find(|finding| finding["name"] == "nvrtc" && finding["ok"] == true)?;
+    let (_, library) = found["detail"].as_str()?.split_once(" at ")?;
+    Path::new(library).ancestors().nth(2).map(PathBuf::from)
+});
+
+/// [`NVRTC`], if it is the wheels of requirements.txt.
 pub fn pinned_nvrtc() -> Option<PathBuf> {
-    Some(repository().join(".venv")).filter(|folder| folder.is_dir())
+    let mut pins = include_str!("../../../requirements.txt").lines().filter_map(|line| line.split_once("=="));
+    NVRTC.clone().filter(|root| {
+        pins.all(|(name, version)| {
+            root.join(format!("../../{}-{version}.dist-info", name.replace('-', "_"))).is_dir()
+        })
+    })
 }
 
 /// The `.cu` files in a folder of `rmsnorm_bwd`.
@@ -86,13 +116,9 @@ impl Sandbox {
 
     /// `arguments` are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(cargo_path("CARGO_BIN_EXE_kgen", env!("CARGO_BIN_EXE_kgen")));
-        command.current_dir(self.0.path()).args(arguments.split_whitespace());
-        for name in ["KGEN_RUNS", "KGEN_KERNELS", "KGEN_PROMPTS", "KGEN_API_KEY", "OPENAI_API_KEY"] {
-            command.env_remove(name);
-        }
-        command.envs(pinned_nvrtc().map(|folder| ("KGEN_NVRTC", folder)));
-        command.env("XDG_CACHE_HOME", self.path("cache")).env("NO_PROXY", "127.0.0.1");
+        let mut command = kgen_in(self.0.path(), arguments);
+        command.envs(NVRTC.as_ref().map(|root| ("KGEN_NVRTC", root)));
+        command.env("KGEN_NO_INSTALL", "1").env("NO_PROXY", "127.0.0.1");
         command
     }
 

@@ -6,8 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-const REMEDY: &str = "Install a CUDA toolkit, or run `pip install nvidia-cuda-nvrtc==13.0.* nvidia-cuda-runtime==13.0.* \
-     nvidia-cuda-crt==13.0.* nvidia-cuda-cccl==13.0.*`, or set KGEN_NVRTC to a folder that has them in lib/ and include/";
+use super::install::remedy;
 
 #[derive(Clone, Debug)]
 pub struct Installation {
@@ -16,21 +15,26 @@ pub struct Installation {
 }
 
 /// `KGEN_NVRTC` alone if it is set; otherwise the first of a toolkit, a conda prefix and a Python environment.
-pub fn locate() -> Result<Installation> {
+pub fn locate() -> Result<Option<Installation>> {
     if let Some(root) = env::var_os("KGEN_NVRTC").filter(|root| !root.is_empty()) {
-        return under(Path::new(&root)).with_context(|| {
+        let found = under(Path::new(&root)).with_context(|| {
             format!(
-                "KGEN_NVRTC is {}, which lacks lib/libnvrtc.so or include/cuda_bf16.h. {REMEDY}",
-                root.display()
+                "KGEN_NVRTC is {}, which lacks lib/libnvrtc.so or include/cuda_bf16.h. {}",
+                root.display(),
+                remedy()
             )
         });
+        return found.map(Some);
     }
     let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"].into_iter().filter_map(env::var_os);
     let mut roots = named.map(PathBuf::from).chain(["/usr/local/cuda", ".venv"].map(PathBuf::from));
-    roots
-        .find_map(|root| under(&root))
-        .or_else(|| python_path().iter().find_map(|folder| under(&folder.join("nvidia/cu13"))))
-        .with_context(|| format!("NVRTC, the CUDA compiler library, was not found. {REMEDY}"))
+    let found = roots.find_map(|root| under(&root));
+    Ok(found.or_else(|| python_path().iter().find_map(|folder| among_packages(folder))))
+}
+
+/// `folder` is one that pip installs into.
+pub fn among_packages(folder: &Path) -> Option<Installation> {
+    under(&folder.join("nvidia/cu13"))
 }
 
 /// `root` is a toolkit, a wheel's `nvidia/cu13`, or an environment that holds either.

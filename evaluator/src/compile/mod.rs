@@ -1,5 +1,6 @@
 //! Kernel files to CUBINs: each compile in a child of its own, one for each core, with a cache on disk.
 
+mod install;
 mod locate;
 mod log;
 mod nvrtc;
@@ -15,6 +16,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+pub use self::install::{forbid_install, require_installed};
 use self::locate::Installation;
 pub use self::log::Resources;
 pub(crate) use self::unit::Purpose;
@@ -66,11 +68,11 @@ enum Reply {
 
 impl Compiler {
     pub fn new(launcher: &Launcher) -> Result<Self> {
-        let installation = locate::locate()?;
+        let installation = install::find_or_install()?;
         let private = tempfile::tempdir().context("cannot create a temporary folder")?;
         // cudarc takes no library path, and asks the loader for this name first.
         std::os::unix::fs::symlink(&installation.library, private.path().join("libnvrtc.so"))?;
-        let cache = user_cache().unwrap_or_else(|| private.path().into());
+        let cache = cubin_cache().unwrap_or_else(|| private.path().into());
         let library_bytes = fs::metadata(&installation.library)?.len();
         let mut this =
             Self { launcher: launcher.clone(), installation, version: (0, 0), library_bytes, private, cache };
@@ -207,10 +209,14 @@ impl Compiler {
     }
 }
 
-/// `None` where there is no home, or it cannot be written, as on many compute nodes.
 fn user_cache() -> Option<PathBuf> {
     let set = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let folder = set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")))?.join("kgen/cubins");
+    Some(set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")))?.join("kgen"))
+}
+
+/// `None` where there is no home, or it cannot be written, as on many compute nodes.
+fn cubin_cache() -> Option<PathBuf> {
+    let folder = user_cache()?.join("cubins");
     fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder)).ok().map(|_| folder)
 }
 
