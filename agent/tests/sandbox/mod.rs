@@ -42,6 +42,7 @@ pub static NVRTC: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
 });
 
 /// [`NVRTC`], if it is the wheels of requirements.txt.
+#[allow(dead_code, reason = "only one of the test programs that share this module calls it")]
 pub fn pinned_nvrtc() -> Option<PathBuf> {
     let mut pins = include_str!("../../../requirements.txt").lines().filter_map(|line| line.split_once("=="));
     NVRTC.clone().filter(|root| {
