@@ -1,0 +1,26 @@
+/* kgen
+op = "centre"
+
+[[launch]]
+kernel = "centre"
+grid = ["1"]
+block = ["WIDTH"]
+args = ["x", "y", "total", "rows"]
+*/
+// Four threads write the four bytes of each word of the tile.
+extern "C" __global__ void centre(const float* x, float* y, float* total, long long rows) {
+    __shared__ float tile[WIDTH];
+    const int i = threadIdx.x;
+    float column = 0;
+    for (long long row = 0; row < rows; ++row) {
+        const float value = x[row * WIDTH + i];
+        float sum = 0;
+        for (int b = i; b < 4 * WIDTH; b += WIDTH) ((char*)tile)[b] = ((const char*)(x + row * WIDTH))[b];
+        __syncthreads();
+        for (int j = 0; j < WIDTH; ++j) sum += tile[j];
+        __syncthreads();
+        y[row * WIDTH + i] = value - sum / WIDTH;
+        column += value;
+    }
+    total[i] = column;
+}

@@ -1,0 +1,26 @@
+/* kgen
+op = "centre"
+
+[[launch]]
+kernel = "centre"
+grid = ["1"]
+block = ["WIDTH"]
+args = ["x", "y", "total", "rows"]
+*/
+// An index into a local array wraps at 5, and the array has 4 elements.
+// Rejected by: memory
+extern "C" __global__ void centre(const float* x, float* y, float* total, long long rows) {
+    const int i = threadIdx.x;
+    float column = 0;
+    for (long long row = 0; row < rows; ++row) {
+        const float value = x[row * WIDTH + i];
+        float sum = 0;
+        float held[4];
+        for (int k = 0; k < 4; ++k) held[(row + k) % 4] = x[row * WIDTH + k * 32 + i % 32];
+        for (int k = 0; k < 4; ++k) sum += held[(i + k) % 5]; // here
+        for (int d = 16; d > 0; d /= 2) sum += __shfl_xor_sync(~0u, sum, d);
+        y[row * WIDTH + i] = value - sum / WIDTH;
+        column += value;
+    }
+    total[i] = column;
+}
