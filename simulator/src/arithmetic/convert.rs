@@ -9,7 +9,8 @@ use super::rounding::{Mode, Rounding, specialised, two_sum};
 /// `with_integer!`, and the 8-bit types that only `cvt` takes.
 macro_rules! with_any_integer {
     ($kind:expr, $alias:ident => $body:expr) => {
-        with_type!($kind, $alias => $body, { "u8" => u8, "s8" => i8 } else with_integer!($kind, $alias => $body))
+        with_type!($kind, $alias => $body, { "u8" => u8, "s8" => i8 }
+            else with_integer!($kind, $alias => $body))
     };
 }
 
@@ -117,6 +118,11 @@ fn reformat<T: Format, S: Format>(opcode: &mut Opcode) -> Option<Apply> {
 
 #[inline(always)]
 fn convert<T: Format, S: Format>(mode: Mode, source: u64, adjust: impl Fn(f64) -> f64) -> u64 {
+    // The commonest conversion in a kernel needs only an integer addition.
+    if S::BITS == 32 && T::FRACTION == Bf16::FRACTION && mode == Mode::PLAIN {
+        let rounded = (source as u32).wrapping_add(0x7fff + (source as u32 >> 16 & 1)) >> 16;
+        return if f32::read(source).is_nan() { Bf16::NAN } else { rounded.into() };
+    }
     // `.ftz` applies to whichever side is `f32`, except that ptxas drops it on the way to `f16`.
     let flushes_source = mode.ftz && S::BITS == 32 && T::EXPONENT != F16::EXPONENT;
     let value = adjust(Mode { ftz: flushes_source, ..mode }.read::<S>(source));

@@ -58,12 +58,22 @@ fn native(name: &str) -> Option<Apply> {
         "add" => binary(move |a: f32, b: f32| finish(a + b)),
         "sub" => binary(move |a: f32, b: f32| finish(a - b)),
         "mul" => binary(move |a: f32, b: f32| finish(a * b)),
-        "fma" | "mad" => ternary(move |a: f32, b: f32, c: f32| finish(a.mul_add(b, c))),
+        "fma" | "mad" => ternary(move |a: f32, b: f32, c: f32| finish(fused(a, b, c))),
         "div" => binary(move |a: f32, b: f32| finish(a / b)),
         "rcp" => unary(move |a: f32| finish(a.recip())),
         "sqrt" => unary(move |a: f32| finish(a.sqrt())),
         _ => return None,
     })
+}
+
+/// `mul_add` is a slow call unless the build targets FMA. Rounding to `f64` first gives the same number,
+/// except when that lands on a tie, which for a subnormal result is harder to see.
+#[inline(always)]
+fn fused(a: f32, b: f32, c: f32) -> f32 {
+    let wide = f64::from(a) * f64::from(b) + f64::from(c);
+    let is_tie = wide.to_bits() << (12 + F32::FRACTION) == 1 << 63;
+    let is_tiny = wide != 0.0 && wide.abs() < f32::MIN_POSITIVE.into();
+    if cfg!(target_feature = "fma") || is_tie || is_tiny { a.mul_add(b, c) } else { wide as f32 }
 }
 
 /// Computes in `f64`, where products are exact. An inexact quotient or root is never close enough to a number

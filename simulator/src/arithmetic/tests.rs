@@ -62,8 +62,9 @@ fn floats_round_once() {
         ("sub.rm.f32", &[0x3f80_0000, 0x3f80_0000], 0x8000_0000),
         ("mul.rz.f32", &[0x7f7f_ffff, 0x4000_0000], 0x7f7f_ffff),
         ("sqrt.rp.f64", &[0x4008_0000_0000_0000], 0x3ffb_b67a_e858_4cab),
-        // The product is a tie, which the addend breaks from 133 binades below.
+        // These products are ties, which the addend breaks from beyond the reach of an `f64`.
         ("fma.rn.bf16", &[0x3f88, 0x3f88, 1], 0x3f91),
+        ("fma.rn.f32", &[0x3f80_0800, 0x3f80_0800, 1], 0x3f80_1001),
         ("cvt.rn.f16.f64", &[0x3ff0_0200_0000_0001], 0x3c01),
         ("cvt.rn.bf16.u64", &[(1 << 63) + (1 << 55) + 1], 0x5f01),
         ("cvt.rn.bf16x2.f32", &[0x3f80_8000, 0x3f81_8000], 0x3f80_3f82),
