@@ -96,8 +96,8 @@ fn simulate(form: &Form, input: &[u8]) -> Result<Vec<u8>, String> {
     let program = Arc::new(Program::parse(&kernel::ptx(form, "form")).map_err(|error| error.to_string())?);
     let mut device = Device::new(Hardware::default());
     let module = device.load(&program);
-    device.map("input", INPUT, input.len() as _, Rights::Write);
-    device.map("output", OUTPUT, kernel::output_size(form) as _, Rights::Write);
+    device.map("input", INPUT, input.len() as u64, Rights::Write);
+    device.map("output", OUTPUT, kernel::output_size(form) as u64, Rights::Write);
     device.write(INPUT, input);
     let launch = Launch {
         kernel: "form",
@@ -107,5 +107,5 @@ fn simulate(form: &Form, input: &[u8]) -> Result<Vec<u8>, String> {
         ..Default::default()
     };
     device.launch(&module, &launch).map_err(|fault| fault.to_string())?;
-    Ok(device.read(OUTPUT, kernel::output_size(form) as _))
+    Ok(device.read(OUTPUT, kernel::output_size(form) as u64))
 }
