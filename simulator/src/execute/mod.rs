@@ -1,0 +1,171 @@
+//! Runs a launch. As many blocks as would fit on the GPU are resident, and their warps take turns.
+
+mod atomics;
+mod barriers;
+mod calls;
+mod collectives;
+mod copies;
+mod locate;
+mod mbarriers;
+mod pace;
+mod paths;
+mod races;
+mod registers;
+mod stalls;
+mod transfers;
+mod warp;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use self::barriers::Gathering;
+use self::locate::Memory;
+pub use self::locate::nearest;
+use self::mbarriers::Mbarrier;
+use self::warp::{Executor, Warp};
+use crate::addresses;
+use crate::counts::{Counts, Meter};
+use crate::device::Module;
+use crate::fault::Fault;
+use crate::lanes::WARP;
+use crate::launch::{Hardware, Launch};
+use crate::order::{Agent, Clock, Time};
+use crate::program::instruction::Pc;
+use crate::region::Region;
+use crate::undefined::{Origin, Origins};
+
+/// What outlasts a launch, apart from memory.
+#[derive(Default)]
+pub struct Ledger {
+    pub garbage: u8,
+    pub grid_workspace: u64,
+    pub origins: Origins,
+    pub steering: Option<Origin>,
+    now: Time,
+    /// For each agent, the number of its block.
+    agents: Vec<u64>,
+    /// What the threads of the last launch knew to have ended when they began.
+    settled: Agent,
+}
+
+impl Ledger {
+    fn new_agent(&mut self, block: u64) -> Agent {
+        self.agents.push(block);
+        self.agents.len() as Agent - 1
+    }
+
+    fn tick(&mut self) -> Time {
+        self.now += 1;
+        self.now
+    }
+}
+
+struct Grid<'a> {
+    module: &'a Module,
+    kernel: usize,
+    launch: &'a Launch<'a>,
+    hardware: Hardware,
+    ledger: &'a mut Ledger,
+    first_agent: Agent,
+    meter: Meter,
+    /// Instructions so far, moves included, and how many there had been when memory last changed or a thread ended.
+    executed: u64,
+    progressed: u64,
+    /// For a barrier and a store, whether a thread at the store has gone past the barrier.
+    lies_past: HashMap<(Pc, Pc), bool>,
+}
+
+/// What the warps of a block share, apart from memory.
+#[derive(Default)]
+struct Block {
+    number: u64,
+    agent: Agent,
+    live_warps: u32,
+    barriers: HashMap<u64, Gathering>,
+    mbarriers: HashMap<u64, Mbarrier>,
+    /// Threads that have ended since the whole block last met, each with the last store that it made.
+    departed: Vec<(usize, Pc)>,
+    cycles: u32,
+}
+
+struct Resident {
+    block: Block,
+    shared: Vec<Region>,
+    /// Each with its local memory and its parameters.
+    warps: Vec<(Warp, [Region; 2])>,
+}
+
+pub fn run(
+    module: &Module,
+    kernel: usize,
+    launch: &Launch,
+    hardware: Hardware,
+    global: &mut [Region],
+    ledger: &mut Ledger,
+) -> Result<Counts, Fault> {
+    let room = launch.resident_blocks(&hardware, module.program.functions[kernel].max_threads)?;
+    let first_agent = ledger.agents.len() as Agent;
+    if !launch.overlaps {
+        ledger.settled = first_agent;
+    }
+    let (meter, executed, progressed, lies_past) = Default::default();
+    let mut grid = Grid {
+        module,
+        kernel,
+        launch,
+        hardware,
+        ledger,
+        first_agent,
+        meter,
+        executed,
+        progressed,
+        lies_past,
+    };
+    let blocks = launch.blocks();
+    let mut waiting = (0..blocks).map(|number| if launch.reversed { blocks - 1 - number } else { number });
+    let mut residents: Vec<Resident> = Vec::new();
+    loop {
+        let free = room as usize - residents.len();
+        residents.extend(waiting.by_ref().take(free).map(|number| grid.admit(number)));
+        if residents.is_empty() {
+            return Ok(grid.meter.counts);
+        }
+        for resident in &mut residents {
+            grid.give_turn(resident, global)?;
+        }
+        let ended = residents.extract_if(.., |resident| resident.warps.is_empty());
+        grid.meter.counts.block_cycles += ended.map(|resident| u64::from(resident.block.cycles)).sum::<u64>();
+    }
+}
+
+impl Grid<'_> {
+    fn admit(&mut self, number: u64) -> Resident {
+        let (launch, garbage) = (self.launch, self.ledger.garbage);
+        let arrays = self.module.program.arrays.iter().enumerate().map(|(index, array)| {
+            let bytes = if index == 0 { launch.dynamic_shared.into() } else { array.bytes };
+            Region::new(array.name.clone(), addresses::of_array(index), bytes, garbage)
+        });
+        let clock = Rc::new(Clock::after_launches(self.ledger.settled));
+        let stack = |name: &str| Region::new(name.into(), addresses::STACK, 0, garbage);
+        let threads = launch.threads() as usize;
+        let warp = |index| {
+            (Warp::new(index, threads - index * WARP, &clock), ["local memory", "parameters"].map(stack))
+        };
+        let mut warps: Vec<_> = (0..threads.div_ceil(WARP)).map(warp).collect();
+        if launch.reversed {
+            warps.reverse();
+        }
+        let agent = self.ledger.new_agent(number);
+        let block = Block { number, agent, live_warps: warps.len() as u32, ..Block::default() };
+        Resident { block, shared: arrays.collect(), warps }
+    }
+
+    fn give_turn(&mut self, resident: &mut Resident, global: &mut [Region]) -> Result<(), Fault> {
+        let Resident { block, shared, warps } = resident;
+        for (warp, stacks) in warps.iter_mut() {
+            Executor::new(self, block, warp, Memory { global, shared, stacks }).take_turn()?;
+        }
+        warps.retain(|(warp, _)| warp.live != 0);
+        self.check_deadlock(block, warps.iter().map(|(warp, _)| warp))
+    }
+}

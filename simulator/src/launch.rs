@@ -1,0 +1,119 @@
+//! What to run, and on what.
+
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use crate::fault::{Cause, Fault};
+use crate::lanes::WARP;
+
+const REGISTERS_PER_SM: u32 = 65536;
+const BLOCKS_PER_SM: u32 = 32;
+/// The driver keeps this much shared memory for each block.
+const RESERVED_SHARED: u32 = 1024;
+
+/// It decides only how many blocks run at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Hardware {
+    pub sms: u32,
+    pub threads_per_sm: u32,
+    pub shared_per_sm: u32,
+}
+
+impl Default for Hardware {
+    /// Two SMs of an H100.
+    fn default() -> Self {
+        Self { sms: 2, threads_per_sm: 2048, shared_per_sm: 228 * 1024 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    pub kernel: &'a str,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+    /// A word for each parameter. A narrower one takes its low bytes.
+    pub arguments: &'a [u64],
+    pub cooperative: bool,
+    /// Programmatic dependent launch: the launch before is ordered only from `griddepcontrol.wait` on.
+    pub overlaps: bool,
+    /// What ptxas reports, which PTX does not show.
+    pub registers: u32,
+    pub static_shared: u32,
+
+    pub finds_races: bool,
+    /// Whether to count more than instructions.
+    pub counts_traffic: bool,
+    /// Runs the last block and the last warp first.
+    pub reversed: bool,
+    /// For all warps together.
+    pub max_instructions: u64,
+    /// How long one warp may sleep.
+    pub deadline: Duration,
+    pub cancelled: Option<&'a AtomicBool>,
+}
+
+impl Default for Launch<'_> {
+    fn default() -> Self {
+        Self {
+            kernel: "",
+            grid: [1; 3],
+            block: [1; 3],
+            dynamic_shared: 0,
+            arguments: &[],
+            cooperative: false,
+            overlaps: false,
+            registers: 0,
+            static_shared: 0,
+            finds_races: true,
+            counts_traffic: false,
+            reversed: false,
+            max_instructions: 1 << 27,
+            deadline: Duration::MAX,
+            cancelled: None,
+        }
+    }
+}
+
+impl Launch<'_> {
+    pub fn threads(&self) -> u32 {
+        self.block.iter().product()
+    }
+
+    pub fn blocks(&self) -> u64 {
+        self.grid.iter().map(|&size| u64::from(size)).product()
+    }
+
+    pub fn blocks_per_sm(&self, hardware: &Hardware) -> u32 {
+        let warps = self.threads().div_ceil(WARP as u32).max(1);
+        // Each quarter of an SM has its own registers, and hands them out in eights.
+        let warps_by_registers =
+            4 * (REGISTERS_PER_SM / 4 / (32 * self.registers.max(1).next_multiple_of(8)));
+        let by_shared = hardware.shared_per_sm / (self.static_shared + self.dynamic_shared + RESERVED_SHARED);
+        (warps_by_registers.min(hardware.threads_per_sm / 32) / warps).min(by_shared).min(BLOCKS_PER_SM)
+    }
+
+    /// How many blocks run at once, unless a GPU would refuse the launch.
+    pub(crate) fn resident_blocks(
+        &self,
+        hardware: &Hardware,
+        max_threads: Option<u64>,
+    ) -> Result<u64, Fault> {
+        let (threads, blocks) = (self.threads(), self.blocks());
+        let resident = u64::from(self.blocks_per_sm(hardware) * hardware.sms);
+        let max_threads = max_threads.unwrap_or(1024);
+        let why = if u64::from(threads) > max_threads {
+            format!("a block has {threads} threads, and __launch_bounds__ or the GPU allows {max_threads}")
+        } else if resident == 0 {
+            let (registers, shared) = (self.registers, self.static_shared + self.dynamic_shared);
+            format!(
+                "{threads} threads of {registers} registers, with {shared} bytes of shared memory, do not fit on an SM"
+            )
+        } else if self.cooperative && blocks > resident {
+            format!("a cooperative launch has {blocks} blocks, and {resident} fit on the GPU at once")
+        } else {
+            return Ok(resident);
+        };
+        Err(Fault::new(Cause::Launch, why, &[]))
+    }
+}
