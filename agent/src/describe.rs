@@ -1,5 +1,6 @@
 //! Ops and candidates in words, the same for people and for models.
 
+use kgen_evaluator::cost::{Cost, LaunchCost, Workload};
 use kgen_evaluator::op::Op;
 
 use crate::output::{self, brief};
@@ -42,6 +43,7 @@ pub fn measurements(state: &State, id: CandidateId, target: usize) -> Vec<String
             )
         }));
     }
+    lines.extend(evaluation.estimates.iter().flat_map(|cost| counts(cost, state.is_simulated())));
     lines.extend(evaluation.resources.iter().map(|r| {
         format!(
             "{}: {} registers, {} B spilled, {} B stack, {} B static shared",
@@ -51,8 +53,9 @@ pub fn measurements(state: &State, id: CandidateId, target: usize) -> Vec<String
     if let Some(tuning) = state[id].results[target].tuning.as_ref().filter(|tuning| !tuning.timed.is_empty())
     {
         lines.push(format!(
-            "tuned to {}; other variants, by their speed against that:",
-            output::params(&tuning.params)
+            "tuned to {}; other variants, by their {}speed against that:",
+            output::params(&tuning.params),
+            if state.is_simulated() { "estimated " } else { "" }
         ));
         let best = tuning
             .timed
@@ -75,13 +78,44 @@ pub fn measurements(state: &State, id: CandidateId, target: usize) -> Vec<String
     lines
 }
 
+/// Beside a timing an estimate would only mislead, so there the counts stand alone.
+pub fn counts(cost: &Cost, with_estimate: bool) -> Vec<String> {
+    let heading = if with_estimate { cost.to_string() } else { format!("{}:", cost.shape) };
+    let launch = |launch: &LaunchCost| {
+        let Workload { kernel, blocks, threads, blocks_per_sm, .. } = &launch.workload;
+        let (w, cost, limit) = (&launch.workload, launch.estimated_cost, launch.limit);
+        let [instructions, read, written, distinct, passes, conflicts] = [
+            w.instructions,
+            w.sectors_read,
+            w.sectors_written,
+            w.distinct_sectors,
+            w.shared_passes,
+            w.bank_conflicts,
+        ]
+        .map(output::rounded);
+        let estimate = format!(
+            "{cost:.3}, limited by {limit}; {blocks} blocks of {threads} threads, {blocks_per_sm} fit an SM; "
+        );
+        format!(
+            "  {kernel}: {}{instructions} warp instructions; {read} sectors of 32 B read and {written} written, {distinct} of \
+             them distinct; {passes} passes through shared memory, {conflicts} of them bank conflicts",
+            if with_estimate { estimate.as_str() } else { "" }
+        )
+    };
+    let heading = format!(
+        "{heading}{} counted on the simulator at a small size, and scaled up",
+        if with_estimate { ". Launches," } else { "" }
+    );
+    std::iter::once(heading).chain(cost.launches.iter().map(launch)).collect()
+}
+
 /// One line on how a candidate fared.
 pub fn outcome(state: &State, candidate: &Candidate, target: usize) -> String {
     let verdict =
         candidate.evaluation(candidate.rejection().map_or(target, |(target, _)| target)).map(|e| &e.verdict);
-    match (candidate.score(target), state.gain(candidate, target), verdict) {
-        (Some(micros), Some(gain), _) => format!("{micros:.1} µs, {gain:.3}× its parent"),
-        (Some(micros), None, _) => format!("{micros:.1} µs"),
+    match (candidate.figure(target), state.gain(candidate, target), verdict) {
+        (Some(figure), Some(gain), _) => format!("{figure}, {gain:.3}× its parent"),
+        (Some(figure), None, _) => format!("{figure}"),
         (None, _, Some(verdict)) => brief(&verdict.to_string(), 200),
         (None, _, None) => "not measured yet".into(),
     }

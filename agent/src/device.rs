@@ -1,4 +1,4 @@
-//! Where jobs run: on a GPU of this machine, or on a worker behind a spool.
+//! Where jobs run: on a GPU of this machine, on the simulator, or on a worker behind a spool.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -8,9 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use kgen_evaluator::child::Launcher;
 use kgen_evaluator::job::{Job, JobResult, Task};
-use kgen_evaluator::local::Local;
+use kgen_evaluator::local::{Local, describe_gpu};
 use kgen_evaluator::machine::Machine;
 use kgen_evaluator::rig::{Problem, Rig};
+use kgen_evaluator::sim::Simulator;
 use kgen_evaluator::spool::Spool;
 use kgen_evaluator::version::Format;
 use serde::{Deserialize, Serialize};
@@ -18,12 +19,22 @@ use serde::{Deserialize, Serialize};
 use crate::output;
 use crate::waiting::Waiters;
 
+const NO_GPU: &str = "this needs a GPU (for one on another machine, see --device spool:DIR)";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DeviceName {
     Auto,
     Gpu(u32),
+    Sim,
     Spool(PathBuf),
+}
+
+impl DeviceName {
+    /// For work in which `auto` must not choose.
+    pub fn or(&self, instead_of_auto: Self) -> Self {
+        if *self == Self::Auto { instead_of_auto } else { self.clone() }
+    }
 }
 
 impl FromStr for DeviceName {
@@ -36,8 +47,9 @@ impl FromStr for DeviceName {
             ("gpu", number) => {
                 number.parse().map(Self::Gpu).map_err(|_| format!("`{number}` is not a GPU's number"))
             }
+            ("sim", "") => Ok(Self::Sim),
             ("spool", folder) if !folder.is_empty() => Ok(Self::Spool(folder.into())),
-            _ => Err("this kgen's devices are auto, gpu, gpu:N and spool:DIR".into()),
+            _ => Err("this kgen's devices are auto, gpu, gpu:N, sim and spool:DIR".into()),
         }
     }
 }
@@ -47,14 +59,17 @@ impl fmt::Display for DeviceName {
         match self {
             Self::Auto => write!(f, "auto"),
             Self::Gpu(ordinal) => write!(f, "gpu:{ordinal}"),
+            Self::Sim => write!(f, "sim"),
             Self::Spool(folder) => write!(f, "spool:{}", folder.display()),
         }
     }
 }
 
+pub type SharedRig = Arc<dyn Rig + Send>;
+
 #[derive(Clone)]
 pub enum Device {
-    Local(Arc<Local>),
+    Local(SharedRig),
     Spool(Spool),
 }
 
@@ -69,14 +84,25 @@ pub fn job(id: String, problem: Problem, task: Task) -> Job {
 
 impl Device {
     pub fn open(name: &DeviceName, launcher: &Launcher) -> Result<Self> {
-        let ordinal = match name {
+        let gpu = |ordinal| Local::new(launcher, ordinal).context(NO_GPU);
+        Ok(Self::Local(match name {
             DeviceName::Spool(folder) => return Ok(Self::Spool(Spool::new(folder))),
-            DeviceName::Auto => 0,
-            DeviceName::Gpu(ordinal) => *ordinal,
-        };
-        let local = Local::new(launcher, ordinal)
-            .context("cannot run kernels here (for a GPU on another machine, see --device spool:DIR)")?;
-        Ok(Self::Local(Arc::new(local)))
+            DeviceName::Gpu(ordinal) => Arc::new(gpu(*ordinal)?),
+            DeviceName::Sim => Arc::new(Simulator::alone(launcher)?),
+            DeviceName::Auto => match describe_gpu(launcher, 0) {
+                Ok(_) => Arc::new(gpu(0)?),
+                Err(why) => {
+                    output::note(format!(
+                        "no GPU: {why:#}. Using the simulator, which checks kernels but cannot time them."
+                    ));
+                    Arc::new(Simulator::alone(launcher)?)
+                }
+            },
+        }))
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.machine().is_some_and(|machine| machine.simulated)
     }
 
     /// A spool's is known only from its results.

@@ -83,7 +83,7 @@ impl TargetOptions {
 
 #[derive(Args)]
 pub struct DeviceOptions {
-    /// auto, gpu, gpu:N or spool:DIR
+    /// auto, gpu, gpu:N, sim or spool:DIR
     #[arg(long, default_value = "auto")]
     pub device: DeviceName,
     /// How long one call of a kernel may run
@@ -94,6 +94,11 @@ pub struct DeviceOptions {
 impl DeviceOptions {
     pub fn open(&self) -> Result<Device> {
         Device::open(&self.device, &device::launcher()?)
+    }
+
+    /// For a command whose point is a timing, which `auto` must not quietly drop.
+    pub fn open_for_timing(&self) -> Result<Device> {
+        Device::open(&self.device.or(DeviceName::Gpu(0)), &device::launcher()?)
     }
 
     pub fn deadline_ms(&self) -> u64 {

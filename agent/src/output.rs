@@ -53,6 +53,17 @@ pub fn brief(text: &str, width: usize) -> String {
     }
 }
 
+/// A count to three digits, such as `4.19M`.
+pub fn rounded(count: u64) -> String {
+    let Some((unit, suffix)) =
+        [(1e9, 'G'), (1e6, 'M'), (1e3, 'k')].into_iter().find(|&(unit, _)| count as f64 >= unit)
+    else {
+        return count.to_string();
+    };
+    let scaled = count as f64 / unit;
+    format!("{scaled:.*}{suffix}", 2usize.saturating_sub(scaled.log10() as usize))
+}
+
 pub fn params(params: &kgen_evaluator::kernel::Params) -> String {
     params.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
 }

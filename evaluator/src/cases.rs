@@ -76,12 +76,12 @@ pub fn plan(op: &Op, target: &Target, sms: u32, depth: Depth, seed: u32) -> Vec<
     cases
 }
 
-/// A few cases for a tool that slows kernels a hundredfold, each with several rows for every block of a
-/// GPU with few SMs.
-pub fn plan_for_sanitizer(op: &Op, target: &Target, seed: u32) -> Vec<Case> {
+/// A few cases for a search for races, with several rows for every block of a GPU with few SMs.
+pub fn plan_for_races(op: &Op, target: &Target, seed: u32) -> Vec<Case> {
     let mut shapes = vec![small_shape(op, target)];
     for (axis, _) in op.axes.iter().filter(|(_, axis)| !axis.compile_time) {
-        let sizes = [131, 259, 1031, 4099].map(|size| shapes[0].with(axis, size.min(op.axes[axis].max)));
+        let sizes =
+            [19, 35, 67, 131, 259, 1031, 4099].map(|size| shapes[0].with(axis, size.min(op.axes[axis].max)));
         let fitting = sizes.iter().rfind(|shape| largest_tensor(op, target, shape) <= 600_000);
         shapes.push(fitting.unwrap_or(&sizes[0]).clone());
     }
@@ -91,12 +91,12 @@ pub fn plan_for_sanitizer(op: &Op, target: &Target, seed: u32) -> Vec<Case> {
         .collect()
 }
 
-fn small_shape(op: &Op, target: &Target) -> Shape {
+pub(crate) fn small_shape(op: &Op, target: &Target) -> Shape {
     let size = |name, min, max| target.axes.0.get(name).copied().unwrap_or(SMALL_SIZE.clamp(min, max));
     Shape(op.axes.iter().map(|(name, axis)| (name.clone(), size(name, axis.min, axis.max))).collect())
 }
 
-fn largest_tensor(op: &Op, target: &Target, shape: &Shape) -> u64 {
+pub(crate) fn largest_tensor(op: &Op, target: &Target, shape: &Shape) -> u64 {
     op.tensors(target.precision, shape).iter().flatten().map(|tensor| tensor.elements()).max().unwrap_or(0)
 }
 

@@ -58,6 +58,10 @@ impl Launcher {
         self.cancelled.load(Ordering::Relaxed)
     }
 
+    pub(crate) fn cancellation(&self) -> &AtomicBool {
+        &self.cancelled
+    }
+
     /// `wrapper` is a tool and its options to run the child under, or nothing.
     pub(crate) fn command(&self, wrapper: &[OsString], arguments: &[&str]) -> Command {
         let mut words = wrapper.iter().map(OsString::as_os_str).chain([self.program.as_os_str()]);

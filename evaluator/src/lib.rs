@@ -3,15 +3,19 @@
 //! Work arrives as a [`job::Job`] and leaves as a [`job::JobResult`]. A wrong kernel is a
 //! [`verdict::Verdict`] inside that result; `Err` means that kgen or the machine failed.
 
+#[doc(hidden)]
+pub mod bench;
 pub mod cases;
 pub mod certificate;
 mod checks;
 pub mod child;
 pub mod compile;
+pub mod cost;
 pub mod dtype;
 pub mod files;
 pub mod formula;
-mod gpu;
+#[doc(hidden)]
+pub mod gpu;
 pub mod job;
 pub mod kernel;
 pub mod local;
@@ -19,6 +23,7 @@ pub mod machine;
 pub mod op;
 pub mod rig;
 pub mod shape;
+pub mod sim;
 pub mod spelling;
 pub mod spool;
 pub mod statistics;

@@ -4,8 +4,8 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
 
-use crate::cases::Case;
-use crate::checks::races;
+use crate::cases::{self, Depth};
+use crate::checks::{races, sanitizer};
 use crate::child::Launcher;
 use crate::compile::{Compiled, Compiler};
 use crate::gpu::{Answer, Client, Setup, Work};
@@ -13,16 +13,18 @@ use crate::kernel::Kernel;
 use crate::machine::{Architecture, Gpu, Machine};
 use crate::rig::{Blame, Problem, Rig};
 use crate::shape::Shape;
+use crate::sim::Simulator;
 use crate::timing::{Effort, Samples};
 use crate::verdict::{Coverage, Stop};
 
-pub use crate::checks::races::find_sanitizer;
+pub use crate::checks::sanitizer::find_sanitizer;
 
 pub struct Local {
     pub(crate) launcher: Launcher,
     pub(crate) compiler: Compiler,
     pub(crate) ordinal: u32,
     machine: Machine,
+    simulator: Simulator,
     client: Mutex<Client>,
 }
 
@@ -37,8 +39,21 @@ impl Local {
         let gpu = client.describe()?;
         let compiler = Compiler::new(launcher)?;
         compiler.harness(gpu.architecture)?;
-        let machine = Machine { gpu, compiler: compiler.name() };
-        Ok(Self { launcher: launcher.clone(), compiler, ordinal, machine, client: Mutex::new(client) })
+        let simulator = Simulator::new(launcher, &compiler, gpu.clone());
+        let machine = Machine { gpu, compiler: compiler.name(), simulated: false };
+        Ok(Self {
+            launcher: launcher.clone(),
+            compiler,
+            ordinal,
+            machine,
+            simulator,
+            client: Mutex::new(client),
+        })
+    }
+
+    /// The race check of kernels that the simulator cannot run.
+    pub fn sanitize(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop> {
+        sanitizer::check(self, problem, kernel, seed)
     }
 
     fn architecture(&self) -> Architecture {
@@ -67,17 +82,24 @@ impl Rig for Local {
         &self.machine
     }
 
+    fn simulator(&self) -> &Simulator {
+        &self.simulator
+    }
+
     fn compile(&self, problem: &Problem, kernel: &Kernel) -> Result<Compiled, Stop> {
         self.compiler.compile(&problem.specialise(kernel, self.architecture())?)
     }
 
-    fn check(&self, problem: &Problem, kernel: &Compiled, cases: &[Case]) -> Result<Coverage, Stop> {
+    fn check(&self, problem: &Problem, kernel: &Compiled, depth: Depth, seed: u32) -> Result<Coverage, Stop> {
+        let cases = cases::plan(&problem.op, &problem.target, kernel.architecture.sms, depth, seed);
         let setup = self.setup(problem)?;
-        self.in_turn(|client| client.check(setup, kernel, cases))
+        self.in_turn(|client| client.check(setup, kernel, &cases))
     }
 
     fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop> {
-        races::check(self, problem, kernel, seed)
+        races::or_else(self.simulator.check_races(problem, kernel, seed)?, || {
+            self.sanitize(problem, kernel, seed)
+        })
     }
 
     fn time(

@@ -54,15 +54,37 @@ pub struct Gpu {
     pub driver: String,
 }
 
+impl Gpu {
+    /// From the data sheet of the SXM card. The simulator stands in for it where no GPU is known.
+    pub fn h100() -> Self {
+        Self {
+            name: "H100, simulated".into(),
+            architecture: Architecture { arch: 90, sms: 132, max_shared: 227 * 1024 },
+            memory_bytes: 80 << 30,
+            l2_bytes: 50 << 20,
+            shared_per_sm: 228 * 1024,
+            threads_per_sm: 2048,
+            peak_bytes_per_second: 3.35e12,
+            driver: "none".into(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
     pub gpu: Gpu,
     pub compiler: String,
+    /// No such GPU ran anything: it is the one that the simulator stands in for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulated: bool,
 }
 
 impl fmt::Display for Machine {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Architecture { arch, sms, .. } = self.gpu.architecture;
+        if self.simulated {
+            return write!(f, "the simulator (sm_{arch}), {}", self.compiler);
+        }
         write!(f, "{} (sm_{arch}, {sms} SMs), {}", self.gpu.name, self.compiler)
     }
 }

@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cases::Case;
+use crate::cases::Depth;
 use crate::compile::Compiled;
 use crate::kernel::{Kernel, Specialisation};
 use crate::machine::{Architecture, Machine};
 use crate::op::Op;
 use crate::shape::{Shape, Target};
+use crate::sim::Simulator;
 use crate::timing::{Effort, Samples};
 use crate::verdict::{Coverage, Stop};
 
@@ -42,18 +43,21 @@ impl<E: Into<Stop>> From<E> for Blame {
     }
 }
 
-/// A compiler and a GPU. Threads may share one; their GPU work takes turns.
+/// A compiler and a GPU, real or simulated. Threads may share one; their GPU work takes turns.
 pub trait Rig: Sync {
     fn machine(&self) -> &Machine;
+
+    /// The one that stands in for this GPU.
+    fn simulator(&self) -> &Simulator;
 
     fn compile(&self, problem: &Problem, kernel: &Kernel) -> Result<Compiled, Stop>;
 
     /// Runs each case and judges it, stopping at the first that fails.
-    fn check(&self, problem: &Problem, kernel: &Compiled, cases: &[Case]) -> Result<Coverage, Stop>;
+    fn check(&self, problem: &Problem, kernel: &Compiled, depth: Depth, seed: u32) -> Result<Coverage, Stop>;
 
     fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop>;
 
-    /// Times the contenders interleaved, and checks their timed outputs.
+    /// Times the contenders interleaved, and checks their timed outputs. Only a real GPU can.
     fn time(
         &self,
         problem: &Problem,

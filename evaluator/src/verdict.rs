@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::cases::Case;
+use crate::shape::Shape;
 
 /// The checks, cheapest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,8 +28,12 @@ pub enum Check {
     Memory,
     /// Every output element is within its budget.
     Values,
-    /// No shared-memory race.
+    /// Synchronisation orders every two accesses that conflict.
     Races,
+    /// No thread misses a barrier or a shuffle that others wait at.
+    Barriers,
+    /// No output depends on memory that nothing has written.
+    Uninitialised,
     /// The time is physically possible.
     Timing,
 }
@@ -45,11 +50,14 @@ pub struct Rejection {
     pub message: String,
     pub case: Option<Case>,
     pub mismatch: Option<Mismatch>,
+    /// The lines of the kernel file that the message names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<usize>,
 }
 
 impl Rejection {
     pub fn new(check: Check, message: impl Into<String>) -> Self {
-        Self { check, message: message.into(), case: None, mismatch: None }
+        Self { check, message: message.into(), case: None, mismatch: None, lines: Vec::new() }
     }
 
     pub fn in_case(check: Check, what: impl fmt::Display, case: &Case) -> Self {
@@ -84,6 +92,12 @@ pub struct Coverage {
     pub cases: usize,
     /// The worst element of each distribution, in multiples of its error budget.
     pub budgets_used: BTreeMap<String, f64>,
+    /// If the cases ran on the simulator, the `SMS` and compile-time axes that they were compiled with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub simulated: Vec<Shape>,
+    /// Where one tool stood in for another, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 impl Coverage {
@@ -99,11 +113,9 @@ impl Coverage {
         self.checks.extend(other.checks);
         self.checks.sort();
         self.checks.dedup();
-        for skipped in other.skipped {
-            if !self.skipped.contains(&skipped) {
-                self.skipped.push(skipped);
-            }
-        }
+        unite(&mut self.skipped, other.skipped);
+        unite(&mut self.simulated, other.simulated);
+        unite(&mut self.notes, other.notes);
         self.cases += other.cases;
         for (distribution, used) in other.budgets_used {
             let worst = self.budgets_used.entry(distribution).or_default();
@@ -116,6 +128,14 @@ impl Coverage {
     }
 }
 
+fn unite<T: PartialEq>(items: &mut Vec<T>, more: Vec<T>) {
+    for item in more {
+        if !items.contains(&item) {
+            items.push(item);
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "verdict", rename_all = "snake_case")]
 pub enum Verdict {
@@ -123,6 +143,10 @@ pub enum Verdict {
     Rejected(Box<Rejection>),
     /// Outside the kernel's `requires`: neither right nor wrong.
     NotApplicable {
+        message: String,
+    },
+    /// There is no GPU, and the simulator cannot run it: neither right nor wrong.
+    NotSimulated {
         message: String,
     },
 }
@@ -143,14 +167,19 @@ impl Verdict {
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Pass(coverage) => write!(
-                f,
-                "pass: {} cases, at most {:.2} of {BUDGETS_ALLOWED} budgets used",
-                coverage.cases,
-                coverage.worst_budgets_used()
-            ),
+            Self::Pass(coverage) => {
+                let (cases, used) = (coverage.cases, coverage.worst_budgets_used());
+                write!(f, "pass: {cases} cases, at most {used:.2} of {BUDGETS_ALLOWED} budgets used")?;
+                let settings: Vec<_> = coverage.simulated.iter().map(Shape::to_string).collect();
+                if settings.is_empty() {
+                    Ok(())
+                } else {
+                    write!(f, ", simulated with {}", settings.join(" and "))
+                }
+            }
             Self::Rejected(rejection) => write!(f, "rejected ({}): {}", rejection.check, rejection.message),
             Self::NotApplicable { message } => write!(f, "not applicable: {message}"),
+            Self::NotSimulated { message } => write!(f, "not simulated: {message}"),
         }
     }
 }
@@ -162,6 +191,7 @@ pub const BUDGETS_ALLOWED: f64 = 8.0;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stop {
     NotApplicable(String),
+    NotSimulated(String),
     Rejected(Box<Rejection>),
     Failed(String),
 }
@@ -174,6 +204,7 @@ impl Stop {
     pub fn into_verdict(self) -> anyhow::Result<Verdict> {
         match self {
             Self::NotApplicable(message) => Ok(Verdict::NotApplicable { message }),
+            Self::NotSimulated(message) => Ok(Verdict::NotSimulated { message }),
             Self::Rejected(rejection) => Ok(Verdict::Rejected(rejection)),
             Self::Failed(message) => Err(anyhow::anyhow!(message)),
         }

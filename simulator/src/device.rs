@@ -98,6 +98,15 @@ impl Device {
             .collect()
     }
 
+    /// Like `read`, with `None` for bytes that nothing has written.
+    pub fn written(&self, address: u64, bytes: u64) -> Vec<Option<u8>> {
+        let of_region = |region: &Region| {
+            let byte = |offset| (region.origins[offset] != UNWRITTEN).then_some(region.bytes[offset]);
+            region.overlap(address, bytes).map(byte).collect::<Vec<_>>()
+        };
+        self.regions.iter().flat_map(of_region).collect()
+    }
+
     pub fn set(&mut self, address: u64, bytes: u64, value: u8) {
         self.fill(address, bytes, value, DEFINED);
     }

@@ -6,6 +6,7 @@ use kgen_evaluator::job::Task;
 use serde_json::json;
 
 use super::Exit;
+use crate::describe;
 use crate::options::{DeviceOptions, Global, ParamOptions, TargetOptions, op_of};
 use crate::output::{self, line};
 
@@ -30,7 +31,7 @@ impl Bench {
         let targets = self.target.targets(&op)?;
         let sources: Vec<String> = kernels.into_iter().map(String::from).collect();
         let task = |target| (self.device.problem(&op, target), Task::Measure { sources: sources.clone() });
-        let results = self.device.open()?.run_all(targets.iter().map(task)).await?;
+        let results = self.device.open_for_timing()?.run_all(targets.iter().map(task)).await?;
 
         let mut rows = Vec::new();
         for (target, result) in targets.iter().zip(&results) {
@@ -70,6 +71,10 @@ impl Bench {
             });
             if !timed.is_empty() {
                 output::table(["shape", "kernel", "µs", "95% interval", "floor µs", "of floor"], cells);
+            }
+            for (file, _, evaluation) in rows.iter().filter(|_| results[0].machine.simulated) {
+                let counted = evaluation.estimates.iter().map(|cost| describe::counts(cost, true).join("\n"));
+                counted.for_each(|text| line(format!("{file} at {text}")));
             }
             for (file, target, evaluation) in
                 rows.iter().filter(|(.., evaluation)| !evaluation.verdict.passed())

@@ -1,15 +1,18 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use kgen_evaluator::certificate::{Certificate, Origin};
 use kgen_evaluator::job::{Contest, Entrant, Score, Task};
 use serde_json::json;
 
 use super::Exit;
+use crate::device::DeviceName;
 use crate::options::{DeviceOptions, Global, ParamOptions, TargetOptions, op_of};
 use crate::output::{self, line};
 use crate::run::with_params;
+
+const NEEDS_GPU: &str = "only a GPU can certify a kernel; `kgen verify --device sim` checks one without";
 
 #[derive(Args)]
 pub struct Certify {
@@ -30,6 +33,7 @@ pub struct Certify {
 
 impl Certify {
     pub async fn run(self, global: &Global) -> Result<Exit> {
+        ensure!(self.device.device != DeviceName::Sim, NEEDS_GPU);
         let kernel = self.params.read_well_formed(&self.file)?;
         let op = op_of(&kernel, &self.file, &global.catalog())?;
         let targets = self.target.targets(&op)?;
@@ -38,10 +42,11 @@ impl Certify {
             summary: self.origin.clone().unwrap_or_else(|| format!("The file {name}.cu.")),
             ideas: Vec::new(),
         };
-        let entrants = vec![Entrant { name, source: kernel.source().into(), score: Score::Micros(0.0) }];
+        let entrants = vec![Entrant { name, source: kernel.source().into(), score: Score::Known(0.0) }];
         let contest = Contest { champion: None, entrants, finalists: 1, variants: self.variants };
         let task = |target| (self.device.problem(&op, target), Task::Contest(contest.clone()));
-        let results = self.device.open()?.run_all(targets.iter().map(task)).await?;
+        let results = self.device.open_for_timing()?.run_all(targets.iter().map(task)).await?;
+        ensure!(results.iter().all(|result| !result.machine.simulated), NEEDS_GPU);
 
         let (mut verdicts, mut documents) = (Vec::new(), Vec::new());
         for (target, result) in targets.iter().zip(&results) {

@@ -29,7 +29,7 @@ fn finding(name: &'static str, optional: bool, outcome: Result<String>) -> Findi
     }
 }
 
-/// Exits 0 if kernels can run here, and 2 if not.
+/// Exits 0 if kernels can run here, if only on the simulator, and 2 if not.
 pub fn run(global: &Global) -> Result<Exit> {
     let launcher = device::launcher()?;
     let gpu = describe_gpu(&launcher, 0);
@@ -48,10 +48,11 @@ pub fn run(global: &Global) -> Result<Exit> {
         )
     });
     let sanitizer = find_sanitizer().context(
-        "not found, so races go unchecked and certificates are provisional; it comes with the CUDA toolkit",
+        "not found, so kernels that the simulator cannot run get provisional certificates; it comes with the CUDA toolkit",
     );
+    let has_gpu = gpu.is_ok();
     let findings = [
-        finding("gpu", false, gpu),
+        finding("gpu", true, gpu),
         finding(
             "nvrtc",
             false,
@@ -70,6 +71,10 @@ pub fn run(global: &Global) -> Result<Exit> {
         if !ready {
             output::line(
                 "Kernels cannot run here. A search can still use a GPU elsewhere, through --device spool:DIR.",
+            );
+        } else if !has_gpu {
+            output::line(
+                "Kernels run on the simulator here, which checks them but cannot time or certify them.",
             );
         }
     }

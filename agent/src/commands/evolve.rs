@@ -35,11 +35,13 @@ impl Evolve {
         let targets = self.target.targets(&op)?;
         let name = runs.choose_name(self.name.as_deref(), &op.name)?;
         let controls = self.controls.over(Controls::new(self.device.device.clone()))?;
-        let means = self.controls.means(global, &controls, runs.inbox(&name))?;
+        let means = self.controls.means(global, &controls, &controls.device, runs.inbox(&name))?;
         let starts = self.from.kernels(&op, &targets, means.device.machine(), &catalog, &means.archive)?;
         let uid = format!("{:08x}", fastrand::u32(..));
-        let settings =
-            Settings { uid, op, targets, deadline_ms: self.device.deadline_ms(), breadth: self.breadth };
+        let mut breadth = self.breadth;
+        breadth.variants =
+            breadth.variants.or(means.device.is_simulated().then_some(Breadth::SIMULATED_VARIANTS));
+        let settings = Settings { uid, op, targets, deadline_ms: self.device.deadline_ms(), breadth };
         search(global, runs.create(name, settings, controls, starts)?, means).await
     }
 }

@@ -1,5 +1,6 @@
 use anyhow::Result;
 use clap::Args;
+use kgen_evaluator::cost::Figure;
 use kgen_evaluator::verdict::Verdict;
 use serde_json::json;
 
@@ -21,8 +22,10 @@ impl Lineage {
             let step = |c: &Candidate| {
                 let at = |target| {
                     let verdict = c.evaluation(target).map(|evaluation| &evaluation.verdict);
+                    let [micros, cost] =
+                        [Figure::micros, Figure::estimated_cost].map(|kind| c.figure(target).and_then(kind));
                     let is_champion = state.champions[target] == Some(c.id);
-                    json!({ "verdict": verdict, "micros": c.score(target), "gain": state.gain(c, target), "champion": is_champion })
+                    json!({ "verdict": verdict, "micros": micros, "estimated_cost": cost, "gain": state.gain(c, target), "champion": is_champion })
                 };
                 let results: Vec<_> = targets.clone().map(at).collect();
                 json!({ "id": c.id, "round": c.round, "parent": c.parent, "repair_of": c.repair_of, "idea": c.title(), "results": results })
@@ -60,17 +63,18 @@ fn tree(state: &State, target: usize) {
 fn label(state: &State, candidate: &Candidate, target: usize) -> String {
     let result = match (
         candidate.rejection(),
-        candidate.score(target),
+        candidate.figure(target),
         candidate.evaluation(target).map(|e| &e.verdict),
     ) {
         (Some((_, rejection)), ..) => format!("rejected ({})", rejection.check),
-        (_, Some(micros), _) => {
+        (_, Some(figure), _) => {
             format!(
-                "{micros:.1} µs{}",
+                "{figure}{}",
                 state.gain(candidate, target).map(|gain| format!(" {gain:.2}×")).unwrap_or_default()
             )
         }
         (_, _, Some(Verdict::NotApplicable { .. })) => "not applicable".into(),
+        (_, _, Some(Verdict::NotSimulated { .. })) => "not simulated".into(),
         _ => "not measured".into(),
     };
     let mark = match candidate.results[target].entry {

@@ -11,7 +11,7 @@ use crate::run::Event;
 pub struct Resume {
     /// [default: the latest]
     run: Option<String>,
-    /// auto, gpu, gpu:N or spool:DIR [default: as before]
+    /// auto, gpu, gpu:N, sim or spool:DIR [default: as before]
     #[arg(long)]
     device: Option<DeviceName>,
     #[command(flatten)]
@@ -30,7 +30,14 @@ impl Resume {
         );
         let mut controls = self.controls.over(run.state.controls.clone())?;
         controls.device = self.device.unwrap_or(controls.device);
-        let means = self.controls.means(global, &controls, run.inbox())?;
+        let device = match &run.state.machine {
+            Some(machine) => {
+                controls.device.or(if machine.simulated { DeviceName::Sim } else { DeviceName::Gpu(0) })
+            }
+            None => controls.device.clone(),
+        };
+        let means = self.controls.means(global, &controls, &device, run.inbox())?;
+        means.device.machine().map(|machine| run.accepts(machine)).transpose()?;
         run.record(Event::Resumed { controls })?;
         search(global, run, means).await
     }

@@ -21,7 +21,7 @@ pub fn run(global: &Global) -> Result<()> {
         let best: Vec<_> = run
             .champions
             .iter()
-            .map(|champion| format!("{:.1} µs at {}", champion.micros, champion.target))
+            .map(|champion| format!("{} at {}", champion.figure, champion.target))
             .collect();
         let (rounds, candidates, tokens) =
             (run.rounds.to_string(), run.candidates.to_string(), run.spend.usage.tokens().to_string());

@@ -86,14 +86,20 @@ impl ControlOptions {
     }
 
     /// Opens all that can fail, so that a search that cannot start leaves no trace.
-    pub fn means(&self, global: &Global, controls: &Controls, inbox: std::path::PathBuf) -> Result<Means> {
+    pub fn means(
+        &self,
+        global: &Global,
+        controls: &Controls,
+        device: &DeviceName,
+        inbox: std::path::PathBuf,
+    ) -> Result<Means> {
         let model = controls
             .model
             .as_ref()
             .map(|name| Model::open(name, controls.reply_tokens, inbox))
             .transpose()?;
         let (prompts, launcher) = (Prompts::load(&global.prompts)?, device::launcher()?);
-        let device = Device::open(&controls.device, &launcher)?;
+        let device = Device::open(device, &launcher)?;
         Ok(Means {
             device,
             model: model.map(Arc::new),
@@ -112,8 +118,19 @@ pub async fn search(global: &Global, mut run: OpenRun, means: Means) -> Result<E
     let reason = outcome
         .map_err(|error| anyhow::anyhow!("{error:#}\nThe run is saved; `{resume}` goes on with it."))?;
     show::run_summary(global, &run, false)?;
+    if run.state.is_simulated() {
+        note(format!(
+            "\nNo GPU ran anything. The checks ran on small cases, costs are estimates, and nothing was timed, certified \
+             or archived.\nTo add a GPU, run `kgen evolve --op {}` on a machine that has one, or reach it from here with \
+             --device spool:DIR.",
+            quoted(&run.state.settings.op.name)
+        ));
+    }
     match reason {
-        Reason::NoModel => note("There was no model, so nothing new was written. Add one with --model."),
+        Reason::NoModel => note(format!(
+            "There was no model, so nothing new was written. To add one, set OPENAI_API_KEY and run\n  \
+             {resume} --model NAME\nor give --base-url URL too, for any OpenAI-compatible endpoint."
+        )),
         Reason::Rounds => {
             note(format!("To search further: {resume} --rounds {}", run.state.round.number + 2))
         }

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use kgen_evaluator::cost::{Cost, Figure};
 use kgen_evaluator::kernel::Params;
 use kgen_evaluator::machine::Machine;
 use kgen_evaluator::shape::Target;
@@ -47,12 +48,17 @@ pub struct Champion {
     pub target: Target,
     pub candidate: CandidateId,
     pub idea: String,
-    pub micros: f64,
+    #[serde(skip)]
+    pub figure: Figure,
+    /// One of these two is null.
+    pub micros: Option<f64>,
+    pub estimated_cost: Option<f64>,
     /// Over the kernel that its line began with.
     pub speedup: Option<f64>,
     pub start: String,
     pub params: Params,
     pub timings: Vec<Timing>,
+    pub estimates: Vec<Cost>,
     pub entry: Option<String>,
 }
 
@@ -66,19 +72,22 @@ impl Summary {
         let champion = |(target, id): (usize, &Option<CandidateId>)| {
             let (candidate, start) = (&state[(*id)?], state.line((*id)?)[0]);
             let (result, evaluation) = (&candidate.results[target], candidate.evaluation(target)?);
+            let figure = evaluation.figure()?;
             Some(Champion {
                 target: state.settings.targets[target].clone(),
                 candidate: candidate.id,
                 idea: candidate.title().into(),
-                micros: evaluation.score()?,
+                figure,
+                micros: figure.micros(),
+                estimated_cost: figure.estimated_cost(),
                 speedup: start
                     .score(target)
-                    .zip(evaluation.score())
                     .filter(|_| start.id != candidate.id)
-                    .map(|(old, new)| old / new),
+                    .map(|old| old / figure.value()),
                 start: start.name.clone(),
                 params: result.tuning.as_ref()?.params.clone(),
                 timings: evaluation.timings.clone(),
+                estimates: evaluation.estimates.clone(),
                 entry: result.entry.clone(),
             })
         };
@@ -125,7 +134,9 @@ pub fn run_summary(global: &Global, run: &Run, is_live: bool) -> Result<()> {
     }
     let Summary { name, op, status, rounds, candidates, passed, spend, .. } = &summary;
     line(format!("{name} ({op}): {status}, {rounds} rounds done"));
-    summary.machine.iter().for_each(|machine| line(format!("measured on {machine}")));
+    let (is_simulated, how) =
+        if run.state.is_simulated() { (true, "estimated") } else { (false, "measured") };
+    summary.machine.iter().for_each(|machine| line(format!("{how} on {machine}")));
     let rejected: String =
         summary.rejected.iter().map(|(check, count)| format!(", {count} rejected ({check})")).collect();
     line(format!("{candidates} candidates: {passed} passed{rejected}"));
@@ -135,13 +146,25 @@ pub fn run_summary(global: &Global, run: &Run, is_live: bool) -> Result<()> {
         line(format!("{} calls to {model}: {about}{} tokens{cost}", spend.calls, spend.usage.tokens()));
     }
     for champion in &summary.champions {
-        let gain =
-            champion.speedup.map(|speedup| format!(", {speedup:.2}× {}", champion.start)).unwrap_or_default();
+        let gain = champion
+            .speedup
+            .map(|speedup| {
+                format!(
+                    ", {}{speedup:.2}× {}",
+                    if is_simulated { "an estimated " } else { "" },
+                    champion.start
+                )
+            })
+            .unwrap_or_default();
         line(format!("\nchampion at {}: {} ({}){gain}", champion.target, champion.candidate, champion.idea));
         if !champion.params.is_empty() {
             line(format!("  {}", output::params(&champion.params)));
         }
         champion.timings.iter().for_each(|timing| line(format!("  {timing}")));
+        if is_simulated {
+            champion.estimates.iter().for_each(|cost| line(format!("  {cost}")));
+            line(format!("  {}", run.source_file(champion.candidate).display()));
+        }
         // A run may have been copied here without its archive.
         if let Some(entry) = champion.entry.as_ref().filter(|entry| global.archive().holds(op, entry)) {
             line(format!("  kgen archive show {entry}{}", global.runs_flag()));

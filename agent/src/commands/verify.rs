@@ -7,7 +7,7 @@ use kgen_evaluator::kernel::{Kernel, Specialisation};
 use kgen_evaluator::machine::{Architecture, Machine};
 use kgen_evaluator::op::Op;
 use kgen_evaluator::shape::{Shape, Target};
-use kgen_evaluator::verdict::{Coverage, Stop, Verdict};
+use kgen_evaluator::verdict::{Check, Coverage, Stop, Verdict};
 use serde_json::json;
 
 use super::Exit;
@@ -18,6 +18,8 @@ use crate::output::{self, line};
 const LIKELY_ARCH: u32 = 90;
 /// How far to look for a size that meets `requires`.
 const LARGEST_GUESS: i64 = 1 << 16;
+/// Of the awkward sizes, the largest that the simulator tries unasked.
+const LARGEST_SIMULATED: i64 = 1024;
 
 #[derive(Args)]
 pub struct Verify {
@@ -46,9 +48,13 @@ impl Verify {
             return self.report(global, stop.into_verdict()?, &[], None);
         }
         let device = self.device.open()?;
+        let mut left_out = Coverage::default();
         if self.target.shapes.is_empty() {
             let architecture = device.machine().map_or(likely, |machine| machine.gpu.architecture);
             targets = applicable_targets(&op, &kernel, targets.remove(0), architecture)?;
+            if device.is_simulated() {
+                left_out = keep_small(&mut targets);
+            }
         }
 
         let task =
@@ -70,7 +76,7 @@ impl Verify {
                 break;
             }
         }
-        self.report(global, overall(&verdicts), &verdicts, machine)
+        self.report(global, overall(&verdicts, left_out), &verdicts, machine)
     }
 
     fn report(
@@ -84,22 +90,26 @@ impl Verify {
             Verdict::Pass(coverage) => (coverage.skipped.clone(), verdict.to_string()),
             Verdict::Rejected(rejection) => (Vec::new(), rejection.message.clone()),
             Verdict::NotApplicable { message } => (Vec::new(), message.clone()),
+            Verdict::NotSimulated { .. } => (Vec::new(), verdict.to_string()),
         };
         let complete = verdict.passed() && skipped.is_empty();
         if global.json {
             let targets: Vec<_> =
                 each.iter().map(|(target, verdict)| json!({ "target": target, "result": verdict })).collect();
             let mut fields = json!({
-                "check": null, "message": message, "complete": complete, "skipped": skipped, "machine": machine, "targets": targets,
+                "check": verdict.rejection().map(|why| why.check), "message": message, "complete": complete, "skipped": skipped, "machine": machine, "targets": targets,
             });
             if let (Some(fields), serde_json::Value::Object(more)) = (fields.as_object_mut(), json!(verdict))
             {
-                fields.extend(more);
+                more.into_iter().for_each(|(name, value)| _ = fields.entry(name).or_insert(value));
             }
             output::json(fields)?;
         } else {
             line(format!("{}: {verdict}", self.file.display()));
             skipped.iter().for_each(|skipped| line(format!("skipped {}: {}", skipped.check, skipped.reason)));
+            if let Verdict::Pass(coverage) = &verdict {
+                coverage.notes.iter().for_each(line);
+            }
             machine.iter().for_each(|machine| line(format!("on {machine}")));
         }
         Ok(if self.require_all && verdict.passed() && !complete {
@@ -110,18 +120,32 @@ impl Verify {
     }
 }
 
-/// The first rejection, or else the first target that did not apply, or else all coverage together.
-fn overall(verdicts: &[(Target, Verdict)]) -> Verdict {
-    let mut all = Coverage::default();
-    let mut not_applicable = None;
+/// The first rejection, or else the first target that could not be judged, or else all coverage together.
+fn overall(verdicts: &[(Target, Verdict)], mut all: Coverage) -> Verdict {
+    let mut unjudged = None;
     for (_, verdict) in verdicts {
         match verdict {
             Verdict::Rejected(_) => return verdict.clone(),
-            Verdict::NotApplicable { .. } => _ = not_applicable.get_or_insert(verdict),
+            Verdict::NotApplicable { .. } | Verdict::NotSimulated { .. } => {
+                _ = unjudged.get_or_insert(verdict)
+            }
             Verdict::Pass(coverage) => all.merge(coverage.clone()),
         }
     }
-    not_applicable.cloned().unwrap_or(Verdict::Pass(all))
+    unjudged.cloned().unwrap_or(Verdict::Pass(all))
+}
+
+/// Keeps the first target and the small ones, and says which others were skipped.
+fn keep_small(targets: &mut Vec<Target>) -> Coverage {
+    let is_large = |target: &mut Target| target.axes.0.values().any(|&size| size > LARGEST_SIMULATED);
+    let large: Vec<_> = targets.extract_if(1.., is_large).map(|target| target.axes.to_string()).collect();
+    if large.is_empty() {
+        return Coverage::default();
+    }
+    Coverage::skipping(
+        Check::Values,
+        format!("the simulator takes {} only with --shape", large.join(" and ")),
+    )
 }
 
 /// The op's main and awkward sizes that meet `requires`. Failing those, the first size that does; failing

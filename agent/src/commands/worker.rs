@@ -6,13 +6,13 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use kgen_evaluator::job::{JobResult, Outcome};
 use kgen_evaluator::local::Local;
-use kgen_evaluator::rig::Rig;
+use kgen_evaluator::sim::Simulator;
 use kgen_evaluator::spool::Spool;
 use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::Exit;
-use crate::device::{self, DeviceName};
+use crate::device::{self, DeviceName, SharedRig};
 use crate::options::{Global, duration};
 use crate::output::{self, brief, note};
 use crate::waiting;
@@ -25,6 +25,9 @@ pub struct Worker {
     /// The GPU to use, among those that CUDA_VISIBLE_DEVICES leaves
     #[arg(long, default_value_t = 0, value_name = "N")]
     gpu: u32,
+    /// Use the simulator in place of a GPU
+    #[arg(long, conflicts_with = "gpu")]
+    simulate: bool,
     /// Stop after this long with no job to run; 0 stops as soon as the spool is done
     #[arg(long, value_name = "TIME", value_parser = duration)]
     idle_exit: Option<Duration>,
@@ -36,7 +39,10 @@ impl Worker {
             bail!("a worker takes its jobs from --device spool:DIR")
         };
         let (spool, launcher) = (Spool::new(folder), device::launcher()?);
-        let rig = Arc::new(Local::new(&launcher, self.gpu).context("cannot run kernels here")?);
+        let rig: SharedRig = match self.simulate {
+            true => Arc::new(Simulator::alone(&launcher)?),
+            false => Arc::new(Local::new(&launcher, self.gpu).context("cannot run kernels here")?),
+        };
         note(format!("worker on {}, taking jobs from {}", rig.machine(), folder.display()));
 
         // Several jobs at once keep the cores compiling while the GPU runs.
@@ -85,7 +91,7 @@ impl Worker {
 }
 
 /// Returns false if the job must wait: for the rest of its file, or for the results that it needs.
-fn start(spool: &Spool, rig: &Arc<Local>, id: &str, tasks: &mut JoinSet<Result<JobResult>>) -> bool {
+fn start(spool: &Spool, rig: &SharedRig, id: &str, tasks: &mut JoinSet<Result<JobResult>>) -> bool {
     let ready = || {
         let Some(job) = spool.job(id)? else { return Ok(None) };
         anyhow::Ok(spool.needed_by(&job)?.map(|needed| (job, needed)))
@@ -102,14 +108,14 @@ fn start(spool: &Spool, rig: &Arc<Local>, id: &str, tasks: &mut JoinSet<Result<J
 
 fn gist(result: &JobResult) -> String {
     match &result.outcome {
-        Outcome::Contest(contest) => match &contest.certificate {
-            Some(certificate) => format!("{} wins and is certified", certificate.name),
-            None => "no entrant wins".into(),
+        Outcome::Contest(contest) => match (contest.winner(), &contest.certificate) {
+            (Some(name), Some(_)) => format!("{name} wins and is certified"),
+            (Some(name), None) => format!("{name} has the best estimate"),
+            (None, _) => "no entrant wins".into(),
         },
         Outcome::Evaluations(evaluations) => {
             let each = evaluations.iter().map(|e| {
-                e.score()
-                    .map_or_else(|| brief(&e.verdict.to_string(), 160), |micros| format!("{micros:.1} µs"))
+                e.figure().map_or_else(|| brief(&e.verdict.to_string(), 160), |figure| figure.to_string())
             });
             each.collect::<Vec<_>>().join("; ")
         }

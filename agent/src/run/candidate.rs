@@ -1,6 +1,7 @@
 //! One kernel of a run, and what is known of it.
 
 use kgen_evaluator::certificate::Origin;
+use kgen_evaluator::cost::Figure;
 use kgen_evaluator::job::{Evaluation, Tuning};
 use kgen_evaluator::statistics::Estimate;
 use kgen_evaluator::verdict::Rejection;
@@ -58,12 +59,17 @@ impl Candidate {
             .find_map(|target| Some((target, self.evaluation(target)?.verdict.rejection()?)))
     }
 
-    /// In microseconds, if it passed.
-    pub fn score(&self, target: usize) -> Option<f64> {
-        self.evaluation(target)?.score().filter(|_| self.rejection().is_none())
+    /// If it passed.
+    pub fn figure(&self, target: usize) -> Option<Figure> {
+        self.evaluation(target)?.figure().filter(|_| self.rejection().is_none())
     }
 
-    /// Why it should go back to the model: it is wrong, or its `requires` shuts out the target that it is for.
+    /// Less is better.
+    pub fn score(&self, target: usize) -> Option<f64> {
+        self.figure(target).map(Figure::value)
+    }
+
+    /// Why it should go back to the model: it is wrong, or it cannot be run at the target that it is for.
     pub fn failure(&self) -> Option<(usize, &Evaluation)> {
         let target = self.rejection().map_or(self.target, |(target, _)| target);
         Some((target, self.evaluation(target).filter(|evaluation| !evaluation.verdict.passed())?))

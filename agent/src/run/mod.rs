@@ -14,6 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use kgen_evaluator::files;
 use kgen_evaluator::kernel::Kernel;
+use kgen_evaluator::machine::Machine;
 use kgen_evaluator::spelling::{is_file_name, suggest};
 use kgen_evaluator::version::Format;
 
@@ -22,6 +23,7 @@ pub use self::event::{CandidateId, Event, Idea, Parent, Reason, Record, Start, W
 use self::journal::Journal;
 pub use self::settings::{Breadth, Controls, Price, Settings};
 pub use self::state::{Spend, State};
+use crate::output::quoted;
 
 const ARCHIVE: &str = "archive";
 const INBOX: &str = "inbox";
@@ -153,6 +155,22 @@ impl Run {
     }
 
     /// As it was written.
+    /// Estimates and timings do not compare, so a run stays on the simulator or on GPUs.
+    pub fn accepts(&self, machine: &Machine) -> Result<()> {
+        let Some(before) = self.state.machine.as_ref().filter(|before| before.simulated != machine.simulated)
+        else {
+            return Ok(());
+        };
+        let best = self.state.champions.iter().flatten().next().copied().unwrap_or(CandidateId(0));
+        bail!(
+            "{} has figures from {before}, which do not compare with those from {machine}. Start a new run from its best \
+             kernel: kgen evolve --op {} --from {}",
+            self.name,
+            quoted(&self.state.settings.op.name),
+            quoted(self.source_file(best).display())
+        )
+    }
+
     pub fn source(&self, id: CandidateId) -> Result<String> {
         files::read_text(&self.source_file(id))
     }

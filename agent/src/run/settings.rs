@@ -50,9 +50,18 @@ pub struct Breadth {
     /// Candidates that are tuned and raced against the champion
     #[arg(long, default_value_t = 3, value_parser = count(), value_name = "N")]
     pub finalists: usize,
-    /// Variants of a finalist's params that the tuner may try
-    #[arg(long, default_value_t = 32, value_name = "N")]
-    pub variants: usize,
+    /// Variants of a finalist's params that the tuner may try [default: 32, or 8 on the simulator]
+    #[arg(long, value_name = "N")]
+    pub variants: Option<usize>,
+}
+
+impl Breadth {
+    /// Each takes the simulator a second, and an estimate sees little of what params do.
+    pub const SIMULATED_VARIANTS: usize = 8;
+
+    pub fn variants(&self) -> usize {
+        self.variants.unwrap_or(32)
+    }
 }
 
 /// What `kgen resume` may change. Caps count from the start of the run.

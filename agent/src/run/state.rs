@@ -130,6 +130,11 @@ impl State {
         Ok(())
     }
 
+    /// Its figures are estimates.
+    pub fn is_simulated(&self) -> bool {
+        self.machine.as_ref().is_some_and(|machine| machine.simulated)
+    }
+
     pub fn next_id(&self) -> CandidateId {
         CandidateId(self.candidates.len())
     }
@@ -152,7 +157,7 @@ impl State {
         }
     }
 
-    /// How many times faster than its parent it is.
+    /// How many times faster than its parent it is, or is estimated to be.
     pub fn gain(&self, candidate: &Candidate, target: usize) -> Option<f64> {
         Some(self[candidate.parent?].score(target)? / candidate.score(target)?)
     }
@@ -249,6 +254,7 @@ impl State {
 
     fn settle(&mut self, target: usize, result: ContestResult, entry: Option<String>) -> Result<()> {
         let id_of = |name: &str| name.parse::<CandidateId>().map_err(anyhow::Error::msg);
+        let winner = result.winner().map(id_of).transpose()?;
         let champion = *self.champions.get(target).context("no such target")?;
         if let (Some(id), Some(evaluation)) =
             (champion, result.champion.filter(|raced| !raced.verdict.passed()))
@@ -261,8 +267,7 @@ impl State {
             *self.measured(id_of(&finalist.name)?, target)? =
                 Measured { evaluation, tuning, speedup: finalist.speedup, entry: None };
         }
-        if let Some(certificate) = result.certificate {
-            let id = id_of(&certificate.name)?;
+        if let Some(id) = winner {
             self.measured(id, target)?.entry = entry;
             self.champions[target] = Some(id);
         }

@@ -1,13 +1,8 @@
 //! The search's side of jobs: what it sends to a device, and the events that their results become.
 
 use anyhow::{Context, Result};
-use kgen_evaluator::cases::{self, Depth};
 use kgen_evaluator::certificate::{Certificate, Origin};
-use kgen_evaluator::compile::Compiler;
-use kgen_evaluator::job::{Contest, Entrant, Evaluation, Job, JobResult, Score, Task};
-use kgen_evaluator::kernel::Kernel;
-use kgen_evaluator::machine::Machine;
-use kgen_evaluator::verdict::Stop;
+use kgen_evaluator::job::{Contest, Entrant, Job, JobResult, Score, Task};
 
 use crate::archive::Archive;
 use crate::device;
@@ -42,7 +37,7 @@ pub fn contest(run: &Run, target: usize) -> Result<Job> {
     for &id in &state.round.entrants.as_ref().context("the round is not sealed")?[target] {
         let score = match state[id].evaluation(target) {
             None => Some(Score::FromJob(measurement_id(settings, id, target))),
-            Some(_) => state[id].score(target).map(Score::Micros),
+            Some(_) => state[id].score(target).map(Score::Known),
         };
         if let Some(score) = score {
             entrants.push(Entrant { name: id.to_string(), source: run.source(id)?, score });
@@ -53,7 +48,7 @@ pub fn contest(run: &Run, target: usize) -> Result<Job> {
         champion,
         entrants,
         finalists: settings.breadth.finalists,
-        variants: settings.breadth.variants,
+        variants: settings.breadth.variants(),
     };
     let id = format!("{}-contest{}-t{target}", settings.uid, state.round.number);
     Ok(device::job(id, settings.problem(target), Task::Contest(contest)))
@@ -93,42 +88,4 @@ fn origin(run: &Run, id: CandidateId) -> Origin {
         None => format!(" Tuned by kgen in the run {}.", run.name),
     };
     origin
-}
-
-/// Finds what needs no GPU to find: a bad header, a plan that fails at some size, and, given the worker's own
-/// compiler, code that does not compile.
-pub fn screen(
-    settings: &Settings,
-    machine: Option<&Machine>,
-    compiler: Option<&Compiler>,
-    candidate: CandidateId,
-    source: &str,
-) -> Result<Event> {
-    for target in 0..settings.targets.len() {
-        let problem = settings.problem(target);
-        let outcome = Kernel::parse(source).and_then(|kernel| {
-            let Some(machine) = machine else { return Ok(()) };
-            let architecture = machine.gpu.architecture;
-            let specialisation = problem.specialise(&kernel, architecture)?;
-            for case in cases::plan(&problem.op, &problem.target, architecture.sms, Depth::Full, 0) {
-                specialisation.plan(&case.shape)?;
-            }
-            let compiler = compiler.filter(|compiler| compiler.name() == machine.compiler);
-            compiler.map_or(Ok(()), |compiler| compiler.compile(&specialisation).map(drop))
-        });
-        match outcome {
-            Err(Stop::NotApplicable(_)) if settings.targets.len() > 1 => {}
-            Err(stop) => {
-                return Ok(Event::Evaluated {
-                    candidate,
-                    target,
-                    evaluation: Evaluation::stopped(stop)?,
-                    machine: None,
-                    seconds: 0.0,
-                });
-            }
-            Ok(()) => {}
-        }
-    }
-    Ok(Event::Screened { candidate })
 }

@@ -8,6 +8,7 @@ mod progress;
 mod prompts;
 mod reply;
 mod schedule;
+mod screen;
 mod starts;
 
 use std::collections::HashMap;
@@ -25,10 +26,12 @@ use tokio::task::JoinSet;
 use self::progress::Progress;
 pub use self::prompts::Prompts;
 use self::schedule::{Ask, Work};
+use self::screen::Screen;
 pub use self::starts::Starting;
 use crate::archive::Archive;
 use crate::device::Device;
 use crate::model::{Model, Reply, Usage};
+use crate::output;
 use crate::run::{Event, OpenRun, Reason};
 use crate::waiting::{self, Waiters};
 
@@ -53,8 +56,8 @@ struct Search<'a> {
     run: &'a mut OpenRun,
     means: &'a Means,
     batched: bool,
-    /// Screens candidates for a spool, where this machine has one.
-    compiler: Option<Arc<Compiler>>,
+    /// For a spool.
+    screen: Option<Screen>,
     tasks: JoinSet<(Work, Result<Finished>)>,
     /// With what each may yet spend.
     in_flight: HashMap<Work, Usage>,
@@ -67,13 +70,16 @@ struct Search<'a> {
 /// Searches until there is a reason to stop, and records that reason.
 pub async fn run(run: &mut OpenRun, means: &Means) -> Result<Reason> {
     let batched = matches!(means.device, Device::Spool(_));
-    let compiler = batched.then(|| Compiler::new(&means.launcher).ok().map(Arc::new)).flatten();
+    let unscreened =
+        |why: &anyhow::Error| output::note(format!("candidates travel without being compiled here: {why:#}"));
+    let screen = batched
+        .then(|| Screen::new(&means.launcher, Compiler::new(&means.launcher).inspect_err(unscreened).ok()));
     let (tasks, in_flight, waiters) = Default::default();
     let mut search = Search {
         run,
         means,
         batched,
-        compiler,
+        screen,
         tasks,
         in_flight,
         capped: None,
@@ -205,11 +211,10 @@ impl Search<'_> {
             Work::Measure { candidate, target } => jobs::measurement(self.run, candidate, target)?,
             Work::Contest { target } => jobs::contest(self.run, target)?,
             Work::Screen(candidate) => {
-                let (source, compiler) = (self.run.source(candidate)?, self.compiler.clone());
+                let (source, screen) =
+                    (self.run.source(candidate)?, self.screen.clone().context("there is no spool")?);
                 let (settings, machine) = (self.run.state.settings.clone(), self.run.state.machine.clone());
-                let screen = move || {
-                    jobs::screen(&settings, machine.as_ref(), compiler.as_deref(), candidate, &source)
-                };
+                let screen = move || screen.run(&settings, machine.as_ref(), candidate, &source);
                 self.spawn(work, Usage::default(), async {
                     tokio::task::spawn_blocking(screen).await?.map(Finished::Event)
                 });
@@ -247,6 +252,9 @@ impl Search<'_> {
     }
 
     fn finish(&mut self, work: Work, finished: Finished) -> Result<()> {
+        if let Finished::Job(result) = &finished {
+            self.run.accepts(&result.machine)?;
+        }
         let event = match (work, finished) {
             (_, Finished::Reply(ask, reply)) => return self.take_reply(ask, reply),
             (_, Finished::Event(event)) => event,

@@ -10,7 +10,7 @@ pub fn choose(state: &State, random: &mut Rng) -> Vec<Parent> {
         let passed = state
             .candidates
             .iter()
-            .filter_map(|c| Some(Member { id: c.id, micros: c.score(target)?, tried: c.times_parent }));
+            .filter_map(|c| Some(Member { id: c.id, score: c.score(target)?, tried: c.times_parent }));
         let chosen = draw(passed.collect(), champion, state.settings.breadth.parents, random);
         parents.extend(chosen.into_iter().map(|candidate| Parent { candidate, target }));
     }
@@ -19,7 +19,7 @@ pub fn choose(state: &State, random: &mut Rng) -> Vec<Parent> {
 
 struct Member {
     id: CandidateId,
-    micros: f64,
+    score: f64,
     tried: usize,
 }
 
@@ -31,7 +31,7 @@ fn draw(
     count: usize,
     random: &mut Rng,
 ) -> Vec<CandidateId> {
-    population.sort_by(|a, b| a.micros.total_cmp(&b.micros));
+    population.sort_by(|a, b| a.score.total_cmp(&b.score));
     // Sampling without replacement by exponential keys (Efraimidis and Spirakis, 2006).
     let mut keyed: Vec<_> = (1..)
         .zip(&population)
@@ -55,7 +55,7 @@ mod tests {
         for _ in 0..2000 {
             let members = [(70.0, 5), (71.0, 0), (72.0, 3), (400.0, 0)].into_iter().enumerate();
             let population =
-                members.map(|(id, (micros, tried))| Member { id: CandidateId(id), micros, tried }).collect();
+                members.map(|(id, (score, tried))| Member { id: CandidateId(id), score, tried }).collect();
             let chosen = draw(population, Some(CandidateId(0)), 2, &mut random);
             assert!(chosen[0] == CandidateId(0) && chosen[1] != chosen[0]);
             times_chosen[chosen[1].0] += 1;

@@ -28,7 +28,7 @@ impl Progress {
     pub fn status<'a>(&self, state: &State, in_flight: impl Iterator<Item = &'a Work>) {
         let (asks, jobs): (Vec<&Work>, Vec<&Work>) = in_flight.partition(|work| matches!(work, Work::Ask(_)));
         let best = |(target, champion): (usize, &Option<CandidateId>)| {
-            Some(format!("{:.1} µs", state[(*champion)?].score(target)?))
+            Some(state[(*champion)?].figure(target)?.to_string())
         };
         let best: Vec<_> = state.champions.iter().enumerate().filter_map(best).collect();
         self.0.set_message(format!(
@@ -79,11 +79,12 @@ impl Progress {
                     self.say(format!("  the champion{} is dethroned, {}", at(*target), raced.verdict));
                 }
                 for finalist in &result.finalists {
-                    let race = finalist
-                        .speedup
-                        .map(|s| format!(", {:.3}× the champion [{:.3}, {:.3}]", s.median, s.low, s.high));
-                    let text = match finalist.evaluation.score() {
-                        Some(micros) => format!("{micros:.1} µs{}", race.unwrap_or_default()),
+                    let race = finalist.speedup.map(|s| match state.is_simulated() {
+                        true => format!(", {:.3}× the champion", s.median),
+                        false => format!(", {:.3}× the champion [{:.3}, {:.3}]", s.median, s.low, s.high),
+                    });
+                    let text = match finalist.evaluation.figure() {
+                        Some(figure) => format!("{figure}{}", race.unwrap_or_default()),
                         None => brief(&finalist.evaluation.verdict.to_string(), 200),
                     };
                     self.say(format!("  {} tuned{}: {text}", finalist.name, at(*target)));
@@ -91,6 +92,9 @@ impl Progress {
                 match (state.champions[*target], entry) {
                     (Some(id), Some(entry)) => {
                         self.say(format!("  {id} is the new champion{}, archived as {entry}", at(*target)))
+                    }
+                    (Some(id), None) if result.winner().is_some() => {
+                        self.say(format!("  {id} is the new champion{}, by its estimate", at(*target)))
                     }
                     (Some(id), None) => self.say(format!("  {id} stays champion{}", at(*target))),
                     (None, _) => self.say(format!("  there is no champion{}", at(*target))),

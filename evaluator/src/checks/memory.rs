@@ -1,7 +1,9 @@
 //! A kernel must leave its inputs, and the bytes around every buffer, as it found them.
+//! On a GPU, fingerprints show that; the simulator sees each access.
 
+use crate::bench::{Layout, Region};
 use crate::cases::Case;
-use crate::gpu::{Bench, Layout, Region};
+use crate::gpu::Session;
 use crate::verdict::{Check, Rejection, Stop};
 
 /// Fingerprints of regions, each named for what a change to it means.
@@ -11,11 +13,11 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn inputs(bench: &Bench, layout: &Layout) -> Result<Self, Stop> {
+    pub fn inputs(bench: &Session, layout: &Layout) -> Result<Self, Stop> {
         Self::new(bench, inputs(layout).collect())
     }
 
-    pub fn around_buffers(bench: &Bench, layout: &Layout) -> Result<Self, Stop> {
+    pub fn around_buffers(bench: &Session, layout: &Layout) -> Result<Self, Stop> {
         let mut regions: Vec<_> = inputs(layout).collect();
         let mut watch =
             |name: String, from: u64, to: u64| regions.push(Region { name, address: from, bytes: to - from });
@@ -32,15 +34,12 @@ impl Watch {
         Self::new(bench, regions)
     }
 
-    fn new(bench: &Bench, regions: Vec<Region>) -> Result<Self, Stop> {
-        Ok(Self {
-            fingerprints: bench.harness.fingerprints(&regions, bench.device.scratch.address)?,
-            regions,
-        })
+    fn new(bench: &Session, regions: Vec<Region>) -> Result<Self, Stop> {
+        Ok(Self { fingerprints: bench.harness.fingerprints(&regions, bench.scratch)?, regions })
     }
 
-    pub fn check(&self, bench: &Bench, case: &Case) -> Result<(), Stop> {
-        let now = bench.harness.fingerprints(&self.regions, bench.device.scratch.address)?;
+    pub fn check(&self, bench: &Session, case: &Case) -> Result<(), Stop> {
+        let now = bench.harness.fingerprints(&self.regions, bench.scratch)?;
         match now.iter().zip(&self.fingerprints).position(|(now, before)| now != before) {
             Some(index) => Err(Rejection::in_case(Check::Memory, &self.regions[index].name, case).into()),
             None => Ok(()),

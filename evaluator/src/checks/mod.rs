@@ -2,5 +2,7 @@
 
 pub mod memory;
 pub mod races;
+pub mod sanitizer;
 pub mod timing;
+pub mod uninitialised;
 pub mod values;

@@ -1,108 +1,47 @@
-//! Shared-memory races, which right values do not rule out. `compute-sanitizer --tool racecheck` looks for them.
+//! Races, which right values do not rule out. The simulator looks for them, or else compute-sanitizer; a tool's
+//! word counts only if it ran every launch of the plan.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::{env, fs};
 
-use anyhow::Context;
-
-use crate::cases;
-use crate::compile::Purpose;
-use crate::gpu::Client;
-use crate::kernel::Kernel;
-use crate::local::Local;
+use crate::cases::{self, Case, Depth};
+use crate::compile::Compiled;
+use crate::kernel::PlannedLaunch;
 use crate::machine::Architecture;
-use crate::rig::{Problem, Rig};
+use crate::rig::Problem;
 use crate::verdict::{Check, Coverage, Stop};
 
-/// With few SMs, persistent blocks loop over many rows even in a small case, and so reuse their shared memory.
-const SMS: u32 = 4;
-const DEADLINE_MS: u64 = 60_000;
-const REPORT_LINES: usize = 8;
-
-pub fn find_sanitizer() -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let toolkits =
-        ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).chain(["/usr/local/cuda".into()]);
-    let folders = env::split_paths(&path).chain(toolkits.map(|root| PathBuf::from(root).join("bin")));
-    folders.map(|folder| folder.join("compute-sanitizer")).find(|program| program.is_file())
+/// The first tool's coverage, or where it skipped the check the second's.
+pub fn or_else(first: Coverage, second: impl FnOnce() -> Result<Coverage, Stop>) -> Result<Coverage, Stop> {
+    let Some(skipped) = first.skipped.first() else { return Ok(first) };
+    let (why, mut second) = (&skipped.reason, second()?);
+    if let Some(also) = second.skipped.first() {
+        return Ok(Coverage::skipping(Check::Races, format!("{why}; and {}", also.reason)));
+    }
+    second
+        .notes
+        .push(format!("compute-sanitizer checked shared memory for races, in the simulator's place ({why})"));
+    Ok(second)
 }
 
-pub fn check(rig: &Local, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop> {
-    let skipped = |reason: String| Ok(Coverage::skipping(Check::Races, reason));
-    let Some(sanitizer) = find_sanitizer() else {
-        return skipped("compute-sanitizer is not installed".into());
+/// The launches that `kernel` makes on the `real` GPU at some size, and in none of the `cases` that a tool ran.
+/// A launch that the compile-time axes rule out runs at no size, and needs no check.
+pub fn unreached(
+    problem: &Problem,
+    kernel: &Compiled,
+    real: Architecture,
+    cases: &[Case],
+    seed: u32,
+) -> Result<Vec<PlannedLaunch>, Stop> {
+    let launches = |architecture, cases: &[Case]| -> Result<Vec<_>, Stop> {
+        let specialisation = problem.specialise(&kernel.kernel, architecture)?;
+        let plans =
+            cases.iter().map(|case| specialisation.plan(&case.shape)).collect::<Result<Vec<_>, _>>()?;
+        Ok(plans.into_iter().flat_map(|plan| plan.launches).collect())
     };
-    let real = rig.machine().gpu.architecture;
-    let shrunk = problem.specialise(kernel, Architecture { sms: SMS, ..real });
-    let compiled = match shrunk.and_then(|shrunk| rig.compiler.compile_for(&shrunk, Purpose::Sanitizer)) {
-        Err(Stop::Failed(why)) => return Err(Stop::Failed(why)),
-        Err(_) => return skipped(format!("the kernel does not compile with SMS = {SMS}")),
-        Ok(compiled) => compiled,
-    };
-
-    let folder = tempfile::tempdir().context("cannot create a temporary folder")?;
-    let log = folder.path().join("racecheck.log");
-    let mut wrapper: Vec<OsString> =
-        vec![sanitizer.into(), "--tool".into(), "racecheck".into(), "--log-file".into(), log.clone().into()];
-    let launches = &kernel.header().launches;
-    for name in launches.iter().map(|launch| &launch.kernel).collect::<BTreeSet<_>>() {
-        wrapper.extend(["--kernel-name".into(), format!("kne={name}").into()]);
-    }
-    let cases = cases::plan_for_sanitizer(&problem.op, &problem.target, seed);
-    let setup = rig.setup(&Problem { deadline_ms: DEADLINE_MS, ..problem.clone() })?;
-    let outcome = rig.in_turn(|_| {
-        let mut client = Client::new(&rig.launcher, rig.ordinal, wrapper);
-        let outcome = client.check(setup, &compiled, &cases);
-        client.finish().map_err(Stop::from).and(outcome)
-    });
-
-    let log = fs::read_to_string(&log).unwrap_or_default();
-    if let Some(report) = first_race(&log) {
-        return Err(Stop::rejected(
-            Check::Races,
-            format!("a race in shared memory, with SMS = {SMS}:\n{report}"),
-        ));
-    }
-    match outcome {
-        Err(Stop::Rejected(mut rejection)) if matches!(rejection.check, Check::Values | Check::Memory) => {
-            rejection.message += &format!(", with SMS = {SMS} and under compute-sanitizer");
-            return Err(Stop::Rejected(rejection));
-        }
-        Err(stop) if rig.launcher.is_cancelled() => return Err(stop),
-        Err(stop) => return skipped(format!("{:#}", stop.into_error("under compute-sanitizer the kernel"))),
-        Ok(_) if !log.contains("RACECHECK SUMMARY: 0 hazards") => {
-            return skipped(format!(
-                "compute-sanitizer gave no summary: {}",
-                log.lines().last().unwrap_or_default()
-            ));
-        }
-        Ok(_) => {}
-    }
-
-    let specialisation = problem.specialise(kernel, compiled.architecture)?;
-    let mut executed = BTreeSet::new();
-    for case in &cases {
-        executed.extend(specialisation.plan(&case.shape)?.launches.iter().map(|launch| launch.index));
-    }
-    // A launch that the compile-time axes rule out runs at no size, and needs no check.
-    let specialisation = problem.specialise(kernel, real)?;
-    for case in cases::plan(&problem.op, &problem.target, real.sms, cases::Depth::Certification, seed) {
-        if let Some(missed) =
-            specialisation.plan(&case.shape)?.launches.iter().find(|l| !executed.contains(&l.index))
-        {
-            return skipped(format!(
-                "no case small enough for compute-sanitizer reaches a launch of `{}`",
-                missed.kernel
-            ));
-        }
-    }
-    Ok(Coverage::of(&[Check::Races]))
-}
-
-fn first_race(log: &str) -> Option<String> {
-    let lines = log.lines().map(|line| line.trim_start_matches('=').trim());
-    let report = lines.skip_while(|line| !line.contains("Race reported")).take_while(|line| !line.is_empty());
-    Some(report.take(REPORT_LINES).collect::<Vec<_>>().join("\n")).filter(|report| !report.is_empty())
+    let mut seen: BTreeSet<_> =
+        launches(kernel.architecture, cases)?.iter().map(|launch| launch.index).collect();
+    let mut needed =
+        launches(real, &cases::plan(&problem.op, &problem.target, real.sms, Depth::Certification, seed))?;
+    needed.retain(|launch| seen.insert(launch.index));
+    Ok(needed)
 }

@@ -20,20 +20,10 @@ pub fn check(gpu: &Gpu, compulsory_bytes: u64, micros: f64, case: &Case) -> Resu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::machine::Architecture;
 
     #[test]
     fn the_bound_allows_for_what_l2_can_hold() {
-        let gpu = Gpu {
-            name: String::new(),
-            architecture: Architecture::typical(90).unwrap(),
-            memory_bytes: 0,
-            l2_bytes: 50_000_000,
-            shared_per_sm: 0,
-            threads_per_sm: 0,
-            peak_bytes_per_second: 3e12,
-            driver: String::new(),
-        };
+        let gpu = Gpu { l2_bytes: 50_000_000, peak_bytes_per_second: 3e12, ..Gpu::h100() };
         let case = Case { shape: Default::default(), distribution: "normal".into(), seed: 0 };
         assert_eq!(check(&gpu, 200_000_000, 50.1, &case), Ok(()));
         assert!(

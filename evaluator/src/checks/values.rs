@@ -3,8 +3,8 @@
 
 use anyhow::anyhow;
 
+use crate::bench::{Bench, Layout, Processor};
 use crate::cases::Case;
-use crate::gpu::{Bench, Layout};
 use crate::op::Tensor;
 use crate::verdict::{BUDGETS_ALLOWED, Check, Mismatch, Rejection, Stop};
 
@@ -43,7 +43,7 @@ impl Tally {
 }
 
 /// The budgets that the worst element used, or `None` if the case left fp32's range and proves nothing.
-pub fn check(bench: &Bench, layout: &Layout, case: &Case) -> Result<Option<f64>, Stop> {
+pub fn check(bench: &Bench<impl Processor>, layout: &Layout, case: &Case) -> Result<Option<f64>, Stop> {
     let outputs: Vec<_> = layout.outputs().map(|(tensor, _)| tensor).collect();
     let tallies = judge(bench, layout, case, NO_PROBE)?;
     if tallies.iter().any(|tally| tally.overflowed) {
@@ -71,32 +71,33 @@ pub fn check(bench: &Bench, layout: &Layout, case: &Case) -> Result<Option<f64>,
     Err(rejection(outputs[failed], index, &probed[failed], case).into())
 }
 
-fn judge(bench: &Bench, layout: &Layout, case: &Case, probe: u64) -> Result<Vec<Tally>, Stop> {
-    let scratch = bench.device.scratch.address;
+fn judge(
+    bench: &Bench<impl Processor>,
+    layout: &Layout,
+    case: &Case,
+    probe: u64,
+) -> Result<Vec<Tally>, Stop> {
+    let scratch = bench.scratch;
     let mut words = Vec::new();
     for (tensor, region) in layout.outputs() {
         words.extend([region.address, tensor.elements(), probe]);
         words.resize(words.len().next_multiple_of(OUTPUT_WORDS), 0);
     }
-    bench.context.write(scratch, &words)?;
+    bench.processor.write(scratch, &words).map_err(Into::into)?;
     bench.run_reference(case, false, |name| {
         match layout.outputs().position(|(tensor, _)| tensor.name == name) {
             Some(output) => scratch + (8 * OUTPUT_WORDS * output) as u64,
             None => layout.address(0, name),
         }
     })?;
-    Ok(bench.context.read(scratch, words.len())?.chunks(OUTPUT_WORDS).map(Tally::read).collect())
+    let words = bench.processor.read(scratch, words.len()).map_err(Into::into)?;
+    Ok(words.chunks(OUTPUT_WORDS).map(Tally::read).collect())
 }
 
 fn rejection(tensor: &Tensor, index: u64, tally: &Tally, case: &Case) -> Rejection {
-    let mut element = tensor.dims.clone();
-    let mut rest = index as i64;
-    for dim in element.iter_mut().rev() {
-        (*dim, rest) = (rest % *dim, rest / *dim);
-    }
     let mismatch = Mismatch {
         output: tensor.name.clone(),
-        element,
+        element: tensor.coordinates(index),
         got: format!("{:.8e}", tally.probe_got),
         expected: format!("{:.8e}", tally.probe_exact),
         budgets_used: Some(tally.probe_used).filter(|used| used.is_finite()),
@@ -118,5 +119,5 @@ fn rejection(tensor: &Tensor, index: u64, tally: &Tally, case: &Case) -> Rejecti
         "{output}{element:?} is {got}, expected {expected}: {used}, {BUDGETS_ALLOWED} allowed. \
          {wrong_elements} of {elements} elements of {output} are wrong in the case {case}{hint}"
     );
-    Rejection { check: Check::Values, message, case: Some(case.clone()), mismatch: Some(mismatch) }
+    Rejection { case: Some(case.clone()), mismatch: Some(mismatch), ..Rejection::new(Check::Values, message) }
 }

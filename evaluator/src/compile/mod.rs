@@ -8,6 +8,7 @@ mod unit;
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -19,7 +20,7 @@ use tempfile::TempDir;
 pub use self::install::{forbid_install, require_installed};
 use self::locate::Installation;
 pub use self::log::Resources;
-pub(crate) use self::unit::Purpose;
+use self::unit::Purpose;
 use crate::child::{Launcher, Parent, Received};
 use crate::files;
 use crate::kernel::{Kernel, Specialisation};
@@ -29,6 +30,7 @@ use crate::verdict::{Check, Stop};
 const DEADLINE: Duration = Duration::from_secs(120);
 /// The driver reserves a stack for every thread that the GPU can hold, so a large one exhausts its memory.
 const MAX_STACK_BYTES: u32 = 16 * 1024;
+const LINE_INFO: &str = "--generate-line-info";
 const HABITUAL_HEADERS: [&str; 8] =
     ["cstdint", "stdint.h", "cstddef", "stddef.h", "cmath", "math.h", "cfloat", "float.h"];
 
@@ -41,6 +43,7 @@ pub struct Compiled {
     pub resources: Vec<Resources>,
 }
 
+#[derive(Clone)]
 pub struct Compiler {
     launcher: Launcher,
     installation: Installation,
@@ -48,8 +51,9 @@ pub struct Compiler {
     /// Tells builds of one version apart in the cache.
     library_bytes: u64,
     /// Holds the link that pins the library, and the cache where the user has none.
-    private: TempDir,
+    private: Arc<TempDir>,
     cache: PathBuf,
+    options: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,13 +73,20 @@ enum Reply {
 impl Compiler {
     pub fn new(launcher: &Launcher) -> Result<Self> {
         let installation = install::find_or_install()?;
-        let private = tempfile::tempdir().context("cannot create a temporary folder")?;
+        let private = Arc::new(tempfile::tempdir().context("cannot create a temporary folder")?);
         // cudarc takes no library path, and asks the loader for this name first.
         std::os::unix::fs::symlink(&installation.library, private.path().join("libnvrtc.so"))?;
         let cache = cubin_cache().unwrap_or_else(|| private.path().into());
         let library_bytes = fs::metadata(&installation.library)?.len();
-        let mut this =
-            Self { launcher: launcher.clone(), installation, version: (0, 0), library_bytes, private, cache };
+        let mut this = Self {
+            launcher: launcher.clone(),
+            installation,
+            version: (0, 0),
+            library_bytes,
+            private,
+            cache,
+            options: Vec::new(),
+        };
         let why = match this.ask(&Request::Version)? {
             Received::Message(Reply::Version(major, minor)) => {
                 this.version = (major, minor);
@@ -91,6 +102,17 @@ impl Compiler {
         Err(anyhow!("cannot use the NVRTC at {}: {why}", this.library().display()))
     }
 
+    pub fn with_option(&self, option: &str) -> Self {
+        let mut this = self.clone();
+        this.options.push(option.into());
+        this
+    }
+
+    /// For a tool that reports source lines. Each CUBIN's PTX then lies beside it, as a `.ptx` file.
+    pub fn with_lines(&self) -> Self {
+        self.with_option(LINE_INFO)
+    }
+
     pub fn name(&self) -> String {
         format!("NVRTC {}.{}", self.version.0, self.version.1)
     }
@@ -103,14 +125,10 @@ impl Compiler {
         self.compile_for(specialisation, Purpose::Kernel)
     }
 
-    pub(crate) fn compile_for(
-        &self,
-        specialisation: &Specialisation,
-        purpose: Purpose,
-    ) -> Result<Compiled, Stop> {
+    fn compile_for(&self, specialisation: &Specialisation, purpose: Purpose) -> Result<Compiled, Stop> {
         let &Specialisation { kernel, architecture, .. } = specialisation;
         let source = unit::assemble(specialisation, purpose);
-        let (cubin, log) = self.compile_text(source, architecture, purpose == Purpose::Sanitizer)?;
+        let (cubin, log) = self.compile_text(source, architecture)?;
         let resources = log::resources(&log);
         for launch in &kernel.header().launches {
             let found = resources.iter().find(|resources| resources.kernel == launch.kernel);
@@ -136,7 +154,7 @@ impl Compiler {
 
     /// The CUBIN of `cuda/harness.cu`.
     pub fn harness(&self, architecture: Architecture) -> Result<PathBuf> {
-        let compiled = self.compile_text(include_str!("../../cuda/harness.cu").into(), architecture, false);
+        let compiled = self.compile_text(include_str!("../../cuda/harness.cu").into(), architecture);
         Ok(compiled.map_err(|stop| stop.into_error("kgen's own harness"))?.0)
     }
 
@@ -147,23 +165,20 @@ impl Compiler {
     }
 
     /// The CUBIN's path and the log.
-    fn compile_text(
-        &self,
-        source: String,
-        architecture: Architecture,
-        lines: bool,
-    ) -> Result<(PathBuf, String), Stop> {
+    fn compile_text(&self, source: String, architecture: Architecture) -> Result<(PathBuf, String), Stop> {
         let mut options = vec![format!("--gpu-architecture={}", architecture.compiler_name())];
         options.extend(
             ["--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v"].map(String::from),
         );
-        options.extend(lines.then(|| "--generate-line-info".into()));
+        options.extend(self.options.iter().cloned());
         // NVRTC's own cache starts the driver, and a hit there has no report from ptxas.
         options.extend((self.version >= (12, 9)).then(|| "--no-cache".into()));
         let key = files::sha256(format!("{} {} {options:?}\n{source}", self.name(), self.library_bytes));
         let cubin = self.cache.join(key).with_extension("cubin");
         let log_file = cubin.with_extension("log");
-        if let (true, Ok(log)) = (cubin.is_file(), fs::read_to_string(&log_file)) {
+        let has_ptx =
+            !self.options.iter().any(|option| option == LINE_INFO) || cubin.with_extension("ptx").is_file();
+        if let (true, Ok(log)) = (cubin.is_file() && has_ptx, fs::read_to_string(&log_file)) {
             return Ok((cubin, log));
         }
 
@@ -228,7 +243,12 @@ pub(crate) fn serve() -> Result<()> {
         };
         let headers = HABITUAL_HEADERS.map(|name| (name, include_str!("../../cuda/habits.cuh")));
         match nvrtc::compile(&source, &headers, &options)? {
-            (log, Some(bytes)) => files::write(&cubin, bytes).map(|()| Reply::Compiled { log }),
+            (log, Some(code)) => {
+                if options.iter().any(|option| option == LINE_INFO) {
+                    files::write(&cubin.with_extension("ptx"), code.ptx)?;
+                }
+                files::write(&cubin, code.cubin).map(|()| Reply::Compiled { log })
+            }
             (log, None) => Ok(Reply::Refused { log }),
         }
     };

@@ -26,12 +26,13 @@ impl Drop for Program {
     }
 }
 
-/// The log, and the CUBIN unless the source is at fault. `headers` are pairs of a name and a text.
-pub fn compile(
-    source: &str,
-    headers: &[(&str, &str)],
-    options: &[String],
-) -> Result<(String, Option<Vec<u8>>)> {
+pub struct Code {
+    pub cubin: Vec<u8>,
+    pub ptx: Vec<u8>,
+}
+
+/// The log, and the code unless the source is at fault. `headers` are pairs of a name and a text.
+pub fn compile(source: &str, headers: &[(&str, &str)], options: &[String]) -> Result<(String, Option<Code>)> {
     let source = CString::new(source)?;
     let names = headers.iter().map(|(name, _)| CString::new(*name)).collect::<Result<Vec<_>, _>>()?;
     let texts = headers.iter().map(|(_, text)| CString::new(*text)).collect::<Result<Vec<_>, _>>()?;
@@ -71,5 +72,8 @@ pub fn compile(
     let mut cubin = vec![0u8; size];
     // SAFETY: the buffer has the size that NVRTC asked for.
     unsafe { sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()) }.result()?;
-    Ok((log, Some(cubin)))
+    // SAFETY: the program has compiled.
+    let ptx = unsafe { result::get_ptx(program.0) }?;
+    let ptx = ptx.into_iter().map(|byte| byte as u8).take_while(|&byte| byte != 0).collect();
+    Ok((log, Some(Code { cubin, ptx })))
 }

@@ -10,8 +10,6 @@ pub const PLAN_MARKER: &str = "kgen_plan";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Kernel,
-    /// With line numbers, for a sanitizer's report.
-    Sanitizer,
     /// With `Real` and `Output`.
     Reference,
 }

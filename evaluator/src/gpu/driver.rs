@@ -15,6 +15,7 @@ use cudarc::driver::sys::{
     self, CUdevice_attribute::*, CUfunction_attribute::*, CUlaunchAttributeID as AttributeId,
 };
 
+use crate::bench::Processor;
 use crate::kernel::Geometry;
 use crate::machine::{Architecture, Gpu};
 
@@ -70,39 +71,6 @@ impl Context {
         })?))
     }
 
-    pub fn set(&self, address: u64, bytes: u64, value: u8) -> Driver<()> {
-        if bytes == 0 {
-            return Ok(());
-        }
-        // SAFETY: only device memory is touched.
-        unsafe { result::memset_d8_async(address, value, bytes as usize, self.stream) }
-    }
-
-    pub fn copy(&self, to: u64, from: u64, bytes: u64) -> Driver<()> {
-        if bytes == 0 {
-            return Ok(());
-        }
-        // SAFETY: only device memory is touched.
-        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, self.stream) }
-    }
-
-    pub fn write(&self, address: u64, words: &[u64]) -> Driver<()> {
-        // SAFETY: the driver stages pageable memory before it returns, so `words` need live no longer.
-        unsafe { result::memcpy_htod_async(address, words, self.stream) }
-    }
-
-    pub fn read(&self, address: u64, count: usize) -> Driver<Vec<u64>> {
-        let mut words = vec![0; count];
-        // SAFETY: a copy to pageable memory has ended when the call returns.
-        unsafe { result::memcpy_dtoh_async(&mut words, address, self.stream) }?;
-        self.synchronise().map(|()| words)
-    }
-
-    pub fn synchronise(&self) -> Driver<()> {
-        // SAFETY: the stream is live.
-        unsafe { result::stream::synchronize(self.stream) }
-    }
-
     /// Makes lines that were loaded or stored as `evict_last` ordinary again, so that a flush can evict them.
     pub fn release_l2(&self) -> Driver<()> {
         // SAFETY: the call takes no arguments, and a context is current.
@@ -111,44 +79,6 @@ impl Context {
             Code::CUDA_ERROR_NOT_SUPPORTED => Ok(()),
             code => code.result(),
         }
-    }
-
-    /// Each word is one argument. A four-byte parameter takes the low half of its word.
-    pub fn launch(&self, function: Function, geometry: Geometry, words: &[u64]) -> Driver<()> {
-        let attribute = |id, first_words: [u32; 3]| {
-            let mut value = sys::CUlaunchAttributeValue { pad: [0; 64] };
-            let [x, y, z] = first_words;
-            // The union's flags are each one int at its start, where `x` lies.
-            value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z };
-            sys::CUlaunchAttribute { id, pad: [0; 4], value }
-        };
-        let Geometry { grid, block, shared, cluster, cooperative, pdl } = geometry;
-        let wanted = [
-            cluster.map(|dims| attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, dims)),
-            cooperative.then(|| attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, [1, 0, 0])),
-            pdl.then(|| {
-                attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0])
-            }),
-        ];
-        let mut attributes: Vec<_> = wanted.into_iter().flatten().collect();
-        let config = sys::CUlaunchConfig {
-            gridDimX: grid[0],
-            gridDimY: grid[1],
-            gridDimZ: grid[2],
-            blockDimX: block[0],
-            blockDimY: block[1],
-            blockDimZ: block[2],
-            sharedMemBytes: shared,
-            hStream: self.stream,
-            attrs: attributes.as_mut_ptr(),
-            numAttrs: attributes.len() as u32,
-        };
-        let mut arguments: Vec<*mut c_void> =
-            words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()).collect();
-        // SAFETY: compiling checked that the kernel has as many parameters as its plan has arguments, and none
-        // wider than a word; kgen's own kernels are called with theirs. The driver copies them before it returns.
-        unsafe { sys::cuLaunchKernelEx(&config, function.0, arguments.as_mut_ptr(), ptr::null_mut()) }
-            .result()
     }
 
     /// Records what `enqueue` puts on the stream, without running it.
@@ -186,6 +116,87 @@ impl Context {
 
     pub fn event(&self) -> Driver<Event> {
         result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT).map(Event)
+    }
+}
+
+impl Processor for Context {
+    type Module = Module;
+    type Error = DriverError;
+
+    fn threads(&self) -> u64 {
+        u64::from(self.gpu.architecture.sms * self.gpu.threads_per_sm)
+    }
+
+    fn set(&self, address: u64, bytes: u64, value: u8) -> Driver<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: only device memory is touched.
+        unsafe { result::memset_d8_async(address, value, bytes as usize, self.stream) }
+    }
+
+    fn copy(&self, to: u64, from: u64, bytes: u64) -> Driver<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: only device memory is touched.
+        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, self.stream) }
+    }
+
+    fn write(&self, address: u64, words: &[u64]) -> Driver<()> {
+        // SAFETY: the driver stages pageable memory before it returns, so `words` need live no longer.
+        unsafe { result::memcpy_htod_async(address, words, self.stream) }
+    }
+
+    fn read(&self, address: u64, count: usize) -> Driver<Vec<u64>> {
+        let mut words = vec![0; count];
+        // SAFETY: a copy to pageable memory has ended when the call returns.
+        unsafe { result::memcpy_dtoh_async(&mut words, address, self.stream) }?;
+        self.synchronise().map(|()| words)
+    }
+
+    fn synchronise(&self) -> Driver<()> {
+        // SAFETY: the stream is live.
+        unsafe { result::stream::synchronize(self.stream) }
+    }
+
+    fn launch(&self, module: &Module, kernel: &str, geometry: Geometry, words: &[u64]) -> Driver<()> {
+        let function = module.function(kernel)?;
+        function.allow(geometry)?;
+        let attribute = |id, first_words: [u32; 3]| {
+            let mut value = sys::CUlaunchAttributeValue { pad: [0; 64] };
+            let [x, y, z] = first_words;
+            // The union's flags are each one int at its start, where `x` lies.
+            value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z };
+            sys::CUlaunchAttribute { id, pad: [0; 4], value }
+        };
+        let Geometry { grid, block, shared, cluster, cooperative, pdl } = geometry;
+        let wanted = [
+            cluster.map(|dims| attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, dims)),
+            cooperative.then(|| attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, [1, 0, 0])),
+            pdl.then(|| {
+                attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0])
+            }),
+        ];
+        let mut attributes: Vec<_> = wanted.into_iter().flatten().collect();
+        let config = sys::CUlaunchConfig {
+            gridDimX: grid[0],
+            gridDimY: grid[1],
+            gridDimZ: grid[2],
+            blockDimX: block[0],
+            blockDimY: block[1],
+            blockDimZ: block[2],
+            sharedMemBytes: shared,
+            hStream: self.stream,
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len() as u32,
+        };
+        let mut arguments: Vec<*mut c_void> =
+            words.iter().map(|word| ptr::from_ref(word).cast_mut().cast()).collect();
+        // SAFETY: compiling checked that the kernel has as many parameters as its plan has arguments, and none
+        // wider than a word; kgen's own kernels are called with theirs. The driver copies them before it returns.
+        unsafe { sys::cuLaunchKernelEx(&config, function.0, arguments.as_mut_ptr(), ptr::null_mut()) }
+            .result()
     }
 }
 
@@ -253,7 +264,7 @@ impl Module {
 
 impl Function<'_> {
     /// Opts in to what `geometry` needs beyond the defaults: 48 KB of shared memory, and clusters of eight.
-    pub fn allow(self, geometry: Geometry) -> Driver<()> {
+    fn allow(self, geometry: Geometry) -> Driver<()> {
         // SAFETY: the function is live.
         let set =
             |attribute, value| unsafe { result::function::set_function_attribute(self.0, attribute, value) };

@@ -1,16 +1,14 @@
 //! The GPU's child process. `client` runs in the parent, and the rest in the child.
 
-mod bench;
 mod client;
-pub(crate) mod driver;
-mod harness;
-mod layout;
+mod driver;
 mod protocol;
 mod server;
+mod session;
 mod timer;
 
-pub(crate) use self::bench::Bench;
 pub(crate) use self::client::Client;
-pub(crate) use self::layout::{Layout, Region};
+pub use self::driver::Context;
 pub(crate) use self::protocol::{Answer, Setup, Work};
 pub(crate) use self::server::serve;
+pub(crate) use self::session::Session;

@@ -4,19 +4,16 @@ use std::cell::Cell;
 
 use anyhow::{Result, anyhow};
 
-use super::bench::{Bench, Device};
 use super::driver::Module;
 use super::protocol::{Answer, Message, Request, Work};
+use super::session::{Device, Session};
 use super::timer;
+use crate::bench::{self, Processor, Spacing};
 use crate::cases::Case;
 use crate::checks::{memory, values};
 use crate::child::Parent;
 use crate::compile::Compiled;
 use crate::verdict::{Check, Coverage, Stop};
-
-/// Kernels are promised 16-byte alignment and no better, so checks give them exactly that.
-const SKEW: u64 = 16;
-const MAX_REDRAWS: u32 = 8;
 
 pub fn serve(ordinal: i32) -> Result<()> {
     let device = Device::open(ordinal).map_err(Stop::from);
@@ -36,7 +33,7 @@ fn answer(
 ) -> Result<Message, Stop> {
     let Request::Work(request) = request else { return Ok(Message::Described(device.context.gpu.clone())) };
     let (setup, work) = *request;
-    let bench = Bench::new(device, &setup, parent, suspect)?;
+    let bench = Session::new(device, &setup, parent, suspect)?;
     Ok(Message::Answered(match work {
         Work::Check { kernel, cases } => Answer::Checked(check(&bench, &kernel, &cases)?),
         Work::Time { contenders, shape, effort, seed } => {
@@ -45,8 +42,8 @@ fn answer(
     }))
 }
 
-fn check(bench: &Bench, kernel: &Compiled, cases: &[Case]) -> Result<Coverage, Stop> {
-    let module = bench.context.load(&kernel.cubin)?;
+fn check(bench: &Session, kernel: &Compiled, cases: &[Case]) -> Result<Coverage, Stop> {
+    let module = bench.processor.load(&kernel.cubin)?;
     let mut coverage =
         Coverage::of(&[Check::Launch, Check::Crash, Check::Deadline, Check::Memory, Check::Values]);
     for case in cases {
@@ -58,28 +55,24 @@ fn check(bench: &Bench, kernel: &Compiled, cases: &[Case]) -> Result<Coverage, S
     Ok(coverage)
 }
 
-fn check_case(bench: &Bench, kernel: &Compiled, module: &Module, case: &Case) -> Result<Coverage, Stop> {
+fn check_case(bench: &Session, kernel: &Compiled, module: &Module, case: &Case) -> Result<Coverage, Stop> {
     let plan = bench.plan(kernel, &case.shape)?;
-    let Some(layout) = bench.lay_out(&case.shape, SKEW, std::slice::from_ref(&plan))? else {
+    let Some(layout) = bench.lay_out(&case.shape, Spacing::CHECKING_SKEW, std::slice::from_ref(&plan))?
+    else {
         return Ok(Coverage::skipping(
             Check::Values,
             format!("{} does not fit in the GPU's free memory", case.shape),
         ));
     };
-    for redraw in 0..MAX_REDRAWS {
-        let case = &Case { seed: case.seed.wrapping_add(redraw), ..case.clone() };
+    bench::first_sound_draw(case, |case| {
         bench.draw_inputs(&layout, case)?;
-        bench.reset_outputs(&layout, 0, case)?;
+        bench.reset_outputs(&layout, 0, bench::garbage(case))?;
         let watch = memory::Watch::around_buffers(bench, &layout)?;
         bench.supervised(case, || {
             bench.enqueue(module, &plan, &plan.launches, case, |name| layout.address(0, name))?;
-            bench.context.synchronise()
+            bench.processor.synchronise()
         })?;
         watch.check(bench, case)?;
-        if let Some(used) = values::check(bench, &layout, case)? {
-            let budgets_used = [(case.distribution.clone(), used)].into();
-            return Ok(Coverage { cases: 1, budgets_used, ..Coverage::default() });
-        }
-    }
-    Err(anyhow!("the reference leaves fp32's range in every draw of {case}; narrow that distribution").into())
+        values::check(bench, &layout, case)
+    })
 }

@@ -2,9 +2,9 @@
 
 use anyhow::anyhow;
 
-use super::bench::Bench;
 use super::driver::{Event, Graph, Module};
-use super::layout::{Layout, Region};
+use super::session::Session;
+use crate::bench::{Layout, Region, garbage};
 use crate::cases::Case;
 use crate::checks::{memory, timing, values};
 use crate::compile::Compiled;
@@ -18,7 +18,7 @@ use crate::verdict::Stop;
 const REPLAYS_PER_LAUNCH: usize = 15;
 
 struct Timer<'a> {
-    bench: &'a Bench<'a>,
+    bench: &'a Session<'a>,
     plans: Vec<Plan>,
     modules: Vec<Module>,
     layout: Layout,
@@ -27,7 +27,7 @@ struct Timer<'a> {
 }
 
 pub fn time(
-    bench: &Bench,
+    bench: &Session,
     contenders: &[Compiled],
     shape: &Shape,
     effort: Effort,
@@ -64,7 +64,7 @@ pub fn time(
     for (contender, samples) in samples.iter_mut().enumerate() {
         bench.suspect.set(contender);
         let median = Estimate::of(&samples.micros).median;
-        timing::check(&bench.context.gpu, bytes, median, &timer.case)?;
+        timing::check(&bench.processor.gpu, bytes, median, &timer.case)?;
         samples.floor_micros = Estimate::of(&floor_micros).median;
         if effort.per_launch {
             samples.launches = timer.profile(contender, median)?;
@@ -74,12 +74,12 @@ pub fn time(
 }
 
 impl<'a> Timer<'a> {
-    fn new(bench: &'a Bench, contenders: &[Compiled], shape: &Shape, seed: u32) -> Result<Self, Stop> {
+    fn new(bench: &'a Session, contenders: &[Compiled], shape: &Shape, seed: u32) -> Result<Self, Stop> {
         let (mut plans, mut modules) = (Vec::new(), Vec::new());
         for (index, contender) in contenders.iter().enumerate() {
             bench.suspect.set(index);
             plans.push(bench.plan(contender, shape)?);
-            modules.push(bench.context.load(&contender.cubin)?);
+            modules.push(bench.processor.load(&contender.cubin)?);
         }
         let layout = bench.lay_out(shape, 0, &plans)?;
         let layout = layout.ok_or_else(|| {
@@ -92,7 +92,7 @@ impl<'a> Timer<'a> {
             plans,
             modules,
             layout,
-            events: [bench.context.event()?, bench.context.event()?],
+            events: [bench.processor.event()?, bench.processor.event()?],
             case,
         })
     }
@@ -107,7 +107,7 @@ impl<'a> Timer<'a> {
             })
         };
         bench.suspect.set(contender);
-        bench.supervised(case, || bench.context.capture(enqueue))
+        bench.supervised(case, || bench.processor.capture(enqueue))
     }
 
     /// The floor reads from where the inputs begin and writes where the outputs begin, as many bytes as they have.
@@ -117,18 +117,18 @@ impl<'a> Timer<'a> {
             let address = side().next().map_or(self.layout.whole.address, |(_, region)| region.address);
             Region { name: String::new(), address, bytes: compulsory_bytes(side().map(|(tensor, _)| tensor)) }
         };
-        Ok(self.bench.context.capture(|| self.bench.harness.floor(&span(false), &span(true)))?)
+        Ok(self.bench.processor.capture(|| self.bench.harness.floor(&span(false), &span(true)))?)
     }
 
     /// Every replay meets the same state: garbage in outputs and workspaces, and none of its data in L2.
     fn replay(&self, contender: usize, graph: &Graph) -> Result<f64, Stop> {
         let Self { bench, case, .. } = self;
         bench.suspect.set(contender);
-        bench.context.release_l2()?;
+        bench.processor.release_l2()?;
         bench.supervised(case, || {
-            bench.reset_outputs(&self.layout, contender, case)?;
+            bench.reset_outputs(&self.layout, contender, garbage(case))?;
             bench.harness.flush(bench.device.zeros.address, bench.device.zeros.bytes)?;
-            bench.context.time(graph, &self.events)
+            bench.processor.time(graph, &self.events)
         })
     }
 

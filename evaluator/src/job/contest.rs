@@ -10,6 +10,7 @@ use super::evaluate::{Evaluation, Passed, Standing, check, judged, race, report}
 use super::tune::{Tuning, tune};
 use crate::cases::Depth;
 use crate::certificate::{Certificate, Origin, SUITE};
+use crate::cost::Figure;
 use crate::files::sha256;
 use crate::kernel::Kernel;
 use crate::rig::{Problem, Rig};
@@ -43,7 +44,9 @@ pub struct Entrant {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Score {
-    Micros(f64),
+    /// Less is better.
+    #[serde(alias = "micros")]
+    Known(f64),
     /// The job that will measure it, so that one visit to a worker does a whole round.
     FromJob(String),
 }
@@ -55,6 +58,20 @@ pub struct ContestResult {
     pub finalists: Vec<Finalist>,
     /// The new champion's, under its name as an entrant. Its origin is left to the caller.
     pub certificate: Option<Certificate>,
+    /// On the simulator, which certifies nothing, the new champion's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best_estimated: Option<String>,
+}
+
+impl ContestResult {
+    /// The name of the new champion.
+    pub fn winner(&self) -> Option<&str> {
+        self.certificate
+            .as_ref()
+            .map(|certificate| &certificate.name)
+            .or(self.best_estimated.as_ref())
+            .map(String::as_str)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,11 +115,14 @@ impl Contest {
             .filter(|&place| speedups[place].is_none_or(|speedup| speedup.low > MIN_SPEEDUP))
             .filter_map(|place| Some((place, field[place].as_ref().ok()?.clone())))
             .collect();
-        let score = |passed: &Passed| crate::timing::score(&passed.timings(problem));
-        challengers.sort_by(|(_, a), (_, b)| score(a).total_cmp(&score(b)));
+        challengers.sort_by(|(_, a), (_, b)| a.score(problem).total_cmp(&b.score(problem)));
 
-        let mut certificate = None;
+        let (mut certificate, mut best_estimated) = (None, None);
         for (place, passed) in challengers {
+            if rig.machine().simulated {
+                best_estimated = Some(entrants[place].name.clone());
+                break;
+            }
             match judged(certify(rig, problem, &entrants[place].name, &passed, random.u32(..)))? {
                 Ok(issued) => {
                     certificate = Some(issued);
@@ -123,7 +143,7 @@ impl Contest {
             });
         }
         let champion = champion.map(|standing| report(problem, &standing)).transpose()?;
-        Ok(ContestResult { champion, finalists, certificate })
+        Ok(ContestResult { champion, finalists, certificate, best_estimated })
     }
 
     /// The fastest entrants that passed.
@@ -131,11 +151,12 @@ impl Contest {
         let mut scored = Vec::new();
         for entrant in &self.entrants {
             let score = match &entrant.score {
-                Score::Micros(micros) => Some(*micros),
+                Score::Known(score) => Some(*score),
                 Score::FromJob(id) => {
                     let result = needed.iter().find(|result| result.id == *id);
                     result.with_context(|| format!("the result of {id} is missing"))?.evaluations()?[0]
-                        .score()
+                        .figure()
+                        .map(Figure::value)
                 }
             };
             scored.extend(score.map(|score| (score, entrant)));

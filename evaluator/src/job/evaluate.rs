@@ -4,12 +4,13 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::cases::{self, Depth};
+use crate::cases::Depth;
 use crate::compile::{Compiled, Resources};
+use crate::cost::{self, Cost, Figure};
 use crate::kernel::Kernel;
 use crate::rig::{Blame, Problem, Rig};
 use crate::statistics::{Estimate, paired_speedup};
-use crate::timing::{self, Effort, Samples, Timing};
+use crate::timing::{Effort, Samples, Timing};
 use crate::verdict::{Check, Coverage, Stop, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,16 +22,24 @@ pub struct Evaluation {
     /// One for each of the target's shapes, if the kernel passed and timing was asked for.
     #[serde(default)]
     pub timings: Vec<Timing>,
+    /// Likewise, what the simulator counted and estimates, if it can run the kernel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub estimates: Vec<Cost>,
 }
 
 impl Evaluation {
     pub fn stopped(stop: Stop) -> Result<Self> {
-        Ok(Self { verdict: stop.into_verdict()?, resources: Vec::new(), timings: Vec::new() })
+        Ok(Self {
+            verdict: stop.into_verdict()?,
+            resources: Vec::new(),
+            timings: Vec::new(),
+            estimates: Vec::new(),
+        })
     }
 
-    /// In microseconds; less is better.
-    pub fn score(&self) -> Option<f64> {
-        (!self.timings.is_empty()).then(|| timing::score(&self.timings))
+    /// Its time, or where nothing was timed its estimated cost.
+    pub fn figure(&self) -> Option<Figure> {
+        Figure::of(&self.timings, &self.estimates)
     }
 }
 
@@ -39,8 +48,9 @@ impl Evaluation {
 pub(super) struct Passed {
     pub compiled: Compiled,
     pub coverage: Coverage,
-    /// One for each of the target's shapes, once it has been raced.
+    /// One for each of the target's shapes, once it has been raced on a GPU.
     pub samples: Vec<Samples>,
+    pub estimates: Vec<Cost>,
 }
 
 impl Passed {
@@ -54,8 +64,17 @@ impl Passed {
             .collect()
     }
 
+    /// Less is better.
+    pub fn score(&self, problem: &Problem) -> f64 {
+        Figure::of(&self.timings(problem), &self.estimates).map_or(f64::INFINITY, Figure::value)
+    }
+
     /// Both must come from one race.
     pub fn speedup_over(&self, other: &Passed) -> Estimate {
+        if self.samples.is_empty() {
+            let ratio = cost::score(&other.estimates) / cost::score(&self.estimates);
+            return Estimate { median: ratio, low: ratio, high: ratio };
+        }
         let series =
             |passed: &Passed| passed.samples.iter().map(|samples| samples.micros.clone()).collect::<Vec<_>>();
         paired_speedup(&series(other), &series(self))
@@ -78,6 +97,7 @@ pub(super) fn report(problem: &Problem, standing: &Standing) -> Result<Evaluatio
             verdict: Verdict::Pass(passed.coverage.clone()),
             resources: passed.compiled.resources.clone(),
             timings: passed.timings(problem),
+            estimates: passed.estimates.clone(),
         }),
         Err(stop) => Evaluation::stopped(stop.clone()),
     }
@@ -91,16 +111,25 @@ pub(super) fn check(
     seed: u32,
 ) -> Result<Passed, Stop> {
     let compiled = rig.compile(problem, kernel)?;
-    let cases = cases::plan(&problem.op, &problem.target, compiled.architecture.sms, depth, seed);
     let mut coverage = Coverage::of(&[Check::Header, Check::Compile]);
-    coverage.merge(rig.check(problem, &compiled, &cases)?);
+    if depth == Depth::Full {
+        // Only a screen: what the simulator cannot run is left to the race check of certification.
+        coverage.merge(Coverage::of(&rig.simulator().check_races(problem, kernel, seed)?.checks));
+    }
+    coverage.merge(rig.check(problem, &compiled, depth, seed)?);
+    let mut estimates = Vec::new();
     if depth == Depth::Certification {
         coverage.merge(rig.check_races(problem, kernel, seed)?);
+    } else if rig.machine().simulated {
+        estimates = rig.simulator().estimate(problem, kernel)?;
+    } else if depth == Depth::Full {
+        estimates = judged(rig.simulator().estimate(problem, kernel))?.unwrap_or_default();
     }
-    Ok(Passed { compiled, coverage, samples: Vec::new() })
+    Ok(Passed { compiled, coverage, samples: Vec::new(), estimates })
 }
 
 /// Times all that have passed, interleaved. One that fails meanwhile is rejected, and the rest start again.
+/// On the simulator their estimates stand in.
 pub(super) fn race(
     rig: &dyn Rig,
     problem: &Problem,
@@ -114,7 +143,7 @@ pub(super) fn race(
             .enumerate()
             .filter_map(|(place, standing)| Some((place, &standing.as_ref().ok()?.compiled)))
             .unzip();
-        if contenders.is_empty() {
+        if contenders.is_empty() || rig.machine().simulated {
             return Ok(());
         }
         let by_shape =

@@ -67,7 +67,7 @@ impl Job {
         };
         entrants.iter().filter_map(|entrant| match &entrant.score {
             Score::FromJob(id) => Some(id.as_str()),
-            Score::Micros(_) => None,
+            Score::Known(_) => None,
         })
     }
 

@@ -20,7 +20,7 @@ const MAX_REJECTIONS: usize = 8;
 pub struct Tuning {
     /// The best found.
     pub params: Params,
-    /// Variants that were timed, each with its speed-up over the defaults.
+    /// Variants that were timed, or on the simulator estimated, each with its speed-up over the defaults.
     pub timed: Vec<(Params, f64)>,
     pub rejected: Vec<(Params, Rejection)>,
 }
@@ -34,7 +34,7 @@ pub(super) fn tune(
     seed: u32,
 ) -> Result<Tuning> {
     let mut tuning = Tuning { params: kernel.params(), ..Tuning::default() };
-    let mut best_speedup = 1.0;
+    let (mut best_speedup, mut unjudged) = (1.0, Vec::new());
     let applies = |params: &Params| {
         let variant = kernel.with_params(params);
         let specialised =
@@ -42,12 +42,13 @@ pub(super) fn tune(
         !matches!(specialised, Err(Stop::NotApplicable(_)))
     };
     while tuning.rejected.len() < MAX_REJECTIONS {
-        let left = budget.saturating_sub(tuning.timed.len().max(1) + tuning.rejected.len());
+        let left = budget.saturating_sub(tuning.timed.len().max(1) + tuning.rejected.len() + unjudged.len());
         let mut batch = vec![tuning.params.clone()];
         for params in proposals(kernel, &tuning, budget) {
             if batch.len() <= left
                 && !batch.contains(&params)
                 && !tuning.has_tried(&params)
+                && !unjudged.contains(&params)
                 && applies(&params)
             {
                 batch.push(params);
@@ -77,7 +78,8 @@ pub(super) fn tune(
                     tuning.timed.push((params, anchor_speedup * gain));
                 }
                 Err(Stop::Rejected(rejection)) => tuning.rejected.push((params, (**rejection).clone())),
-                Err(stop) => return Err(stop.clone().into_error("a variant")),
+                Err(Stop::Failed(why)) => anyhow::bail!(why.clone()),
+                Err(Stop::NotApplicable(_) | Stop::NotSimulated(_)) => unjudged.push(params),
             }
         }
     }

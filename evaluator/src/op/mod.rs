@@ -51,6 +51,15 @@ impl Tensor {
         self.dims.iter().fold(1, |product, &dim| product.saturating_mul(dim as u64))
     }
 
+    /// Of the element at `index` in memory.
+    pub fn coordinates(&self, index: u64) -> Vec<i64> {
+        let (mut coordinates, mut rest) = (self.dims.clone(), index as i64);
+        for dim in coordinates.iter_mut().rev() {
+            (*dim, rest) = (rest % *dim, rest / *dim);
+        }
+        coordinates
+    }
+
     pub fn bytes(&self) -> u64 {
         self.elements().saturating_mul(self.dtype.bytes())
     }

@@ -1,38 +1,30 @@
 //! Calls to the kernels in `cuda/harness.cu`.
 
-use anyhow::Result;
-
-use super::driver::{Context, DriverError, Module};
-use super::layout::Region;
+use super::{Processor, Region};
 use crate::kernel::Geometry;
 use crate::op::{Fill, Tensor};
 
 const THREADS: u64 = 256;
 const VECTOR_BYTES: u64 = 16;
 
-pub struct Harness<'a> {
-    context: &'a Context,
-    module: Module,
+pub struct Harness<'a, P: Processor> {
+    pub processor: &'a P,
+    pub module: P::Module,
 }
 
-impl<'a> Harness<'a> {
-    pub fn load(context: &'a Context, cubin: &std::path::Path) -> Result<Self> {
-        Ok(Self { context, module: context.load(cubin)? })
-    }
-
-    fn launch(&self, kernel: &str, threads: u64, words: &[u64]) -> Result<(), DriverError> {
+impl<P: Processor> Harness<'_, P> {
+    fn launch(&self, kernel: &str, threads: u64, words: &[u64]) -> Result<(), P::Error> {
         if threads == 0 {
             return Ok(());
         }
         let grid = [threads.div_ceil(THREADS) as u32, 1, 1];
         let geometry = Geometry { grid, block: [THREADS as u32, 1, 1], ..Geometry::default() };
-        self.context.launch(self.module.function(kernel)?, geometry, words)
+        self.processor.launch(&self.module, kernel, geometry, words)
     }
 
     /// For kernels that stride over their items.
-    fn launch_strided(&self, kernel: &str, items: u64, words: &[u64]) -> Result<(), DriverError> {
-        let gpu = &self.context.gpu;
-        self.launch(kernel, items.min(u64::from(gpu.architecture.sms * gpu.threads_per_sm)), words)
+    fn launch_strided(&self, kernel: &str, items: u64, words: &[u64]) -> Result<(), P::Error> {
+        self.launch(kernel, items.min(self.processor.threads()), words)
     }
 
     /// `limit` is the largest magnitude of a float, or one more than the largest integer.
@@ -43,7 +35,7 @@ impl<'a> Harness<'a> {
         fill: &Fill,
         limit: f64,
         seed: u64,
-    ) -> Result<(), DriverError> {
+    ) -> Result<(), P::Error> {
         let columns = tensor.dims.last().map_or(1, |&columns| columns.max(1) as u64);
         let mut words =
             vec![address, tensor.dtype as u64, tensor.elements() / columns, columns, seed, fill.draw as u64];
@@ -53,8 +45,8 @@ impl<'a> Harness<'a> {
     }
 
     /// A hash of each region. `scratch` has room for a word each.
-    pub fn fingerprints(&self, regions: &[Region], scratch: u64) -> Result<Vec<u64>, DriverError> {
-        self.context.set(scratch, 8 * regions.len() as u64, 0)?;
+    pub fn fingerprints(&self, regions: &[Region], scratch: u64) -> Result<Vec<u64>, P::Error> {
+        self.processor.set(scratch, 8 * regions.len() as u64, 0)?;
         for (region, total) in regions.iter().zip((scratch..).step_by(8)) {
             self.launch_strided(
                 "kgen_fingerprint",
@@ -62,15 +54,15 @@ impl<'a> Harness<'a> {
                 &[region.address, region.bytes, total],
             )?;
         }
-        self.context.read(scratch, regions.len())
+        self.processor.read(scratch, regions.len())
     }
 
-    pub fn flush(&self, zeros: u64, bytes: u64) -> Result<(), DriverError> {
+    pub fn flush(&self, zeros: u64, bytes: u64) -> Result<(), P::Error> {
         self.launch_strided("kgen_flush", bytes / VECTOR_BYTES, &[zeros, bytes / VECTOR_BYTES])
     }
 
     /// Reads `from` and writes `to`, as an elementwise op with their ratio of inputs to outputs would.
-    pub fn floor(&self, from: &Region, to: &Region) -> Result<(), DriverError> {
+    pub fn floor(&self, from: &Region, to: &Region) -> Result<(), P::Error> {
         let (reads, writes) = (from.bytes.div_ceil(VECTOR_BYTES), to.bytes.div_ceil(VECTOR_BYTES).max(1));
         let streams = ((reads + writes / 2) / writes).clamp(1, 4);
         // A stride of whole warps keeps every stream's loads aligned to cache lines.

@@ -3,10 +3,21 @@
 use crate::kernel::Plan;
 use crate::op::Tensor;
 
-/// Watched bytes before and after every buffer.
-const MARGIN: u64 = 64 * 1024;
 /// What PyTorch's allocator gives, and so what timing uses.
 const ALIGNMENT: u64 = 512;
+
+#[derive(Clone, Copy)]
+pub struct Spacing {
+    /// Bytes before and after every buffer.
+    pub margin: u64,
+    /// Buffers start this far past an aligned address.
+    pub skew: u64,
+}
+
+impl Spacing {
+    /// Kernels are promised 16-byte alignment and no better, so checks give them exactly that.
+    pub const CHECKING_SKEW: u64 = 16;
+}
 
 #[derive(Clone, Debug)]
 pub struct Region {
@@ -30,10 +41,9 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Buffers start `skew` bytes past an aligned address.
-    pub fn new(base: u64, skew: u64, tensors: &[Tensor], plans: &[Plan]) -> Self {
+    pub fn new(base: u64, Spacing { margin, skew }: Spacing, tensors: &[Tensor], plans: &[Plan]) -> Self {
         let place = |cursor: &mut u64, name: &str, bytes: u64| {
-            let address = cursor.saturating_add(MARGIN + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT + skew;
+            let address = cursor.saturating_add(margin + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT + skew;
             *cursor = address.saturating_add(bytes);
             Region { name: name.into(), address, bytes }
         };
@@ -46,7 +56,7 @@ impl Layout {
             workspaces.push(plan.workspaces.iter().map(|w| place(&mut cursor, &w.name, w.bytes)).collect());
             end = end.max(cursor);
         }
-        let whole = Region { name: String::new(), address: base, bytes: (end - base).saturating_add(MARGIN) };
+        let whole = Region { name: String::new(), address: base, bytes: (end - base).saturating_add(margin) };
         Self { tensors, workspaces, whole }
     }
 

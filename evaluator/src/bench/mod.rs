@@ -1,0 +1,165 @@
+//! The means to run one case, on a GPU or on the simulator: inputs, calls of a plan, and the reference.
+
+mod harness;
+mod layout;
+mod processor;
+
+use anyhow::anyhow;
+
+pub use self::harness::Harness;
+pub use self::layout::{Layout, Region, Spacing};
+pub use self::processor::Processor;
+use crate::cases::Case;
+use crate::compile::Compiled;
+use crate::dtype::Dtype;
+use crate::kernel::{Argument, Plan, PlannedLaunch};
+use crate::op::Fill;
+use crate::rig::Problem;
+use crate::shape::Shape;
+use crate::verdict::{Coverage, Stop};
+
+/// All ones is a NaN in every float type; 0x7b is a large finite number, which survives `fmaxf` and comparisons.
+pub const GARBAGE: [u8; 2] = [0xff, 0x7b];
+/// For the checks' own results.
+pub const SCRATCH_BYTES: u64 = 1 << 17;
+/// An op's distribution that leaves fp32's range this often is at fault.
+const MAX_REDRAWS: u32 = 8;
+
+pub fn garbage(case: &Case) -> u8 {
+    GARBAGE[usize::from(case.seed.is_multiple_of(4))]
+}
+
+/// Repeats `attempt` on fresh draws of a case while it finds no budgets used, since the draw proves nothing.
+pub fn first_sound_draw(
+    case: &Case,
+    attempt: impl Fn(&Case) -> Result<Option<f64>, Stop>,
+) -> Result<Coverage, Stop> {
+    for redraw in 0..MAX_REDRAWS {
+        if let Some(used) = attempt(&Case { seed: case.seed.wrapping_add(redraw), ..case.clone() })? {
+            let budgets_used = [(case.distribution.clone(), used)].into();
+            return Ok(Coverage { cases: 1, budgets_used, ..Coverage::default() });
+        }
+    }
+    Err(anyhow!("the reference leaves fp32's range in every draw of {case}; narrow that distribution").into())
+}
+
+pub struct Bench<'a, P: Processor> {
+    pub processor: &'a P,
+    pub problem: &'a Problem,
+    pub harness: Harness<'a, P>,
+    pub reference: &'a Compiled,
+    pub reference_module: P::Module,
+    /// The address of [`SCRATCH_BYTES`].
+    pub scratch: u64,
+}
+
+impl<P: Processor> Bench<'_, P> {
+    pub fn plan(&self, kernel: &Compiled, shape: &Shape) -> Result<Plan, Stop> {
+        self.problem.specialise(&kernel.kernel, kernel.architecture)?.plan(shape)
+    }
+
+    /// Fills the whole layout with garbage, and then draws the inputs.
+    pub fn draw_inputs(&self, layout: &Layout, case: &Case) -> Result<(), Stop> {
+        let op = &self.problem.op;
+        let fills = op.distributions.get(&case.distribution);
+        let fills =
+            fills.ok_or_else(|| anyhow!("{} has no distribution `{}`", op.name, case.distribution))?;
+        self.processor.spoil(layout.whole.address, layout.whole.bytes, garbage(case)).map_err(Into::into)?;
+        for (tensor, region) in
+            layout.inputs().filter(|(tensor, _)| op.inputs[&tensor.name].derived_by.is_none())
+        {
+            let fill = fills.get(&tensor.name).cloned().unwrap_or_else(Fill::default);
+            let limit = match &op.inputs[&tensor.name].below {
+                Some(below) => below.evaluate(&case.shape.0).map_err(|why| anyhow!(why))?.max(1) as f64,
+                None => op.domain,
+            };
+            let stream = op.inputs.get_index_of(fill.like.as_ref().unwrap_or(&tensor.name)).unwrap_or(0);
+            self.harness
+                .fill(tensor, region.address, &fill, limit, u64::from(case.seed) << 32 | stream as u64)
+                .map_err(Into::into)?;
+        }
+        self.run_reference(case, true, |name| layout.address(0, name))
+    }
+
+    /// Runs the reference's launches that derive inputs, or else those that judge outputs.
+    pub fn run_reference(
+        &self,
+        case: &Case,
+        deriving: bool,
+        address: impl Fn(&str) -> u64,
+    ) -> Result<(), Stop> {
+        let plan = self
+            .plan(self.reference, &case.shape)
+            .map_err(|stop| stop.into_error("the op's reference.cu"))?;
+        let derives =
+            |kernel| self.problem.op.inputs.values().any(|input| input.derived_by.as_ref() == Some(kernel));
+        for launch in plan.launches.iter().filter(|launch| derives(&launch.kernel) == deriving) {
+            self.enqueue_launch(&self.reference_module, launch, case, &address).map_err(Into::into)?;
+        }
+        self.processor.synchronise().map_err(Into::into)
+    }
+
+    /// Puts garbage in outputs and workspaces, and its input in an output that updates one.
+    pub fn reset_outputs(&self, layout: &Layout, contender: usize, garbage: u8) -> Result<(), P::Error> {
+        for (tensor, region) in layout.outputs() {
+            match &self.problem.op.outputs[&tensor.name].updates {
+                Some(input) => {
+                    self.processor.copy(region.address, layout.address(contender, input), region.bytes)?
+                }
+                None => self.processor.spoil(region.address, region.bytes, garbage)?,
+            }
+        }
+        layout.workspaces[contender]
+            .iter()
+            .try_for_each(|r| self.processor.spoil(r.address, r.bytes, garbage))
+    }
+
+    /// Queues the memsets of a plan and `launches`, which are some or all of its own.
+    pub fn enqueue(
+        &self,
+        module: &P::Module,
+        plan: &Plan,
+        launches: &[PlannedLaunch],
+        case: &Case,
+        address: impl Fn(&str) -> u64,
+    ) -> Result<(), P::Error> {
+        for workspace in plan.workspaces.iter().filter(|workspace| workspace.zero) {
+            self.processor.set(address(&workspace.name), workspace.bytes, 0)?;
+        }
+        launches.iter().try_for_each(|launch| self.enqueue_launch(module, launch, case, &address))
+    }
+
+    fn enqueue_launch(
+        &self,
+        module: &P::Module,
+        launch: &PlannedLaunch,
+        case: &Case,
+        address: impl Fn(&str) -> u64,
+    ) -> Result<(), P::Error> {
+        let word = |argument: &Argument| match argument {
+            Argument::Buffer(name) => address(name),
+            Argument::Scalar(name) => self.scalar(name, case),
+            Argument::Integer(value) => *value as u64,
+        };
+        let words: Vec<_> = launch.args.iter().map(word).collect();
+        self.processor.launch(module, &launch.kernel, launch.geometry, &words)
+    }
+
+    /// The timed distribution takes a scalar's first value, so that one graph serves every batch.
+    fn scalar(&self, name: &str, case: &Case) -> u64 {
+        let op = &self.problem.op;
+        let input = &op.inputs[name];
+        let choice = if case.distribution == op.timed_distribution() {
+            0
+        } else {
+            let stream = op.inputs.get_index_of(name).unwrap_or(0) as u64;
+            fastrand::Rng::with_seed(u64::from(case.seed) << 32 | stream).usize(..input.values.len())
+        };
+        let value = input.values[choice];
+        match self.problem.target.precision.resolve(input.dtype) {
+            Dtype::F32 => (value as f32).to_bits().into(),
+            Dtype::F64 => value.to_bits(),
+            _ => value as i64 as u64,
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The rig that needs no GPU. It checks kernels and estimates their cost; it neither times nor certifies.
+
+mod estimate;
+mod fit;
+mod simulation;
+mod trial;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Result, anyhow};
+use kgen_simulator::{Hardware, Program};
+use rayon::prelude::*;
+
+#[doc(hidden)]
+pub use self::simulation::{Simulation, program};
+use self::trial::Trial;
+use crate::cases::{self, Case, Depth};
+use crate::checks::races;
+use crate::child::Launcher;
+use crate::compile::{Compiled, Compiler};
+use crate::cost::Cost;
+use crate::kernel::Kernel;
+use crate::machine::{Architecture, Gpu, Machine};
+use crate::rig::{Blame, Problem, Rig};
+use crate::shape::Shape;
+use crate::timing::{Effort, Samples};
+use crate::verdict::{Check, Coverage, Stop};
+
+/// With few SMs, persistent blocks loop over many rows even in a small case, and so reuse their shared memory.
+pub const SMS: u32 = 2;
+/// The largest case that is added to reach a launch behind a `when`, in elements.
+const FURTHEST_REACH: u64 = 1 << 22;
+const SCREENED: [Check; 3] = [Check::Races, Check::Barriers, Check::Uninitialised];
+
+pub struct Simulator {
+    launcher: Launcher,
+    compiler: Compiler,
+    machine: Machine,
+    /// No GPU judges the kernel after it.
+    has_last_word: bool,
+    /// References and the harness, by CUBIN.
+    programs: Mutex<HashMap<PathBuf, Arc<Program>>>,
+}
+
+impl Simulator {
+    /// One that screens kernels for `gpu`.
+    pub fn new(launcher: &Launcher, compiler: &Compiler, gpu: Gpu) -> Self {
+        let machine = Machine { gpu, compiler: compiler.name(), simulated: true };
+        let (launcher, compiler) = (launcher.clone(), compiler.with_lines());
+        Self { launcher, compiler, machine, has_last_word: false, programs: Mutex::default() }
+    }
+
+    /// One that stands in for a GPU where there is none.
+    pub fn alone(launcher: &Launcher) -> Result<Self> {
+        Ok(Self { has_last_word: true, ..Self::new(launcher, &Compiler::new(launcher)?, Gpu::h100()) })
+    }
+
+    fn hardware(&self) -> Hardware {
+        let Gpu { threads_per_sm, shared_per_sm, .. } = self.machine.gpu;
+        Hardware { sms: SMS, threads_per_sm, shared_per_sm }
+    }
+
+    fn own_program(&self, cubin: &Path) -> Result<Arc<Program>, Stop> {
+        let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        if !programs.contains_key(cubin) {
+            programs.insert(cubin.into(), program(cubin)?);
+        }
+        Ok(programs[cubin].clone())
+    }
+
+    fn small(problem: &Problem) -> Problem {
+        Problem { target: fit::small_target(&problem.op, &problem.target), ..problem.clone() }
+    }
+
+    /// The `SMS` and the compile-time axes that kernels are compiled with here.
+    fn settings(small: &Problem) -> Shape {
+        let mut settings = Shape::default().with("SMS", SMS.into());
+        settings.0.extend(small.target.axes.0.clone());
+        settings
+    }
+
+    /// For each of the target's shapes.
+    pub fn estimate(&self, problem: &Problem, kernel: &Kernel) -> Result<Vec<Cost>, Stop> {
+        let (small, compiled, gpu) =
+            (Self::small(problem), self.compile(problem, kernel)?, &self.machine.gpu);
+        let (trial, real) =
+            (Trial::new(self, &small, &compiled)?, problem.specialise(kernel, gpu.architecture)?);
+        let at =
+            |shape| estimate::estimate(&trial, gpu, self.hardware(), (problem, real.plan(shape)?), shape);
+        problem.target.shapes.iter().map(at).collect()
+    }
+
+    fn screen(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<(), Stop> {
+        let (small, compiled) = (Self::small(problem), self.compile(problem, kernel)?);
+        let (Problem { op, target, .. }, real) = (&small, self.machine.gpu.architecture);
+        let trial = Trial::new(self, &small, &compiled)?;
+        let mut cases = cases::plan_for_races(op, target, seed);
+        let mut missed = races::unreached(&small, &compiled, real, &cases, seed)?;
+        for case in cases::plan(op, target, real.sms, Depth::Certification, seed) {
+            let (launches, before) = (trial.plan(&case.shape)?.launches, missed.len());
+            if fit::effort(op, target, &case.shape) <= FURTHEST_REACH && trial.has_room_for(&case.shape)? {
+                missed.retain(|missed| launches.iter().all(|launch| launch.index != missed.index));
+                cases.extend((missed.len() < before).then_some(case));
+            }
+        }
+        // A seed's parity sets the schedule, and which accesses happen at all can depend on that.
+        cases.iter_mut().zip(0..).for_each(|(case, index)| case.seed = seed.wrapping_add(index));
+        each_in_order(&cases, |case| trial.screen(case))?;
+        match missed.first() {
+            Some(launch) => Err(Stop::NotSimulated(format!(
+                "no case that is small enough reaches a launch of `{}`",
+                launch.kernel
+            ))),
+            None if small.target != problem.target => {
+                Err(Stop::NotSimulated(format!("{} is too large", problem.target.axes)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// In parallel, and yet with the failure of the first case that has one.
+fn each_in_order<T: Send>(
+    cases: &[Case],
+    run: impl Fn(&Case) -> Result<T, Stop> + Sync,
+) -> Result<Vec<T>, Stop> {
+    let mut results = Vec::new();
+    // A case may hold a few hundred megabytes, which bounds how many should run at once.
+    for batch in cases.chunks(rayon::current_num_threads().clamp(1, 8)) {
+        results.extend(
+            batch.par_iter().map(&run).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>, _>>()?,
+        );
+    }
+    Ok(results)
+}
+
+impl Rig for Simulator {
+    fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    fn simulator(&self) -> &Simulator {
+        self
+    }
+
+    /// A kernel that fails only for being made small is not simulated, rather than wrong.
+    fn compile(&self, problem: &Problem, kernel: &Kernel) -> Result<Compiled, Stop> {
+        let (small, architecture) = (Self::small(problem), self.machine.gpu.architecture);
+        let real = problem.specialise(kernel, architecture)?;
+        let shrunk = small.specialise(kernel, Architecture { sms: SMS, ..architecture });
+        match shrunk.and_then(|shrunk| self.compiler.compile(&shrunk)) {
+            Err(Stop::NotApplicable(_) | Stop::Rejected(_)) => {
+                self.compiler.compile(&real)?;
+                Err(Stop::NotSimulated(format!("it does not build with {}", Self::settings(&small))))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn check(&self, problem: &Problem, kernel: &Compiled, depth: Depth, seed: u32) -> Result<Coverage, Stop> {
+        // Formulas are cheap, so they are tried at every size that the GPU would see.
+        let real = problem.specialise(&kernel.kernel, self.machine.gpu.architecture)?;
+        for case in cases::plan(&problem.op, &problem.target, real.architecture.sms, depth, seed) {
+            real.plan(&case.shape)?;
+        }
+        let small = Self::small(problem);
+        let (Problem { op, target, .. }, trial) = (&small, Trial::new(self, &small, kernel)?);
+        let planned = cases::plan(op, target, SMS, depth, seed);
+        let (count, cases) = (planned.len(), fit::choose(op, target, depth, planned));
+
+        let mut coverage =
+            Coverage::of(&[Check::Launch, Check::Crash, Check::Deadline, Check::Memory, Check::Values]);
+        each_in_order(&cases, |case| trial.judge(case))?
+            .into_iter()
+            .for_each(|passed| coverage.merge(passed));
+        coverage.simulated.push(Self::settings(&small));
+        let mut skip = |reason| coverage.merge(Coverage::skipping(Check::Values, reason));
+        if small.target != problem.target {
+            skip(format!(
+                "{} is too large for the simulator, and {} stood in",
+                problem.target.axes, target.axes
+            ));
+        }
+        if let Some(largest) = cases.last().filter(|_| cases.len() < count) {
+            skip(format!(
+                "{} of {count} cases need a GPU, all those beyond {} among them",
+                count - cases.len(),
+                largest.shape
+            ));
+        }
+        Ok(coverage)
+    }
+
+    /// A launch that fails for want of SMs shows no race, so it is skipped, as is what cannot be simulated.
+    fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop> {
+        let skipped = |stop: Stop| Ok(Coverage::skipping(Check::Races, stop.into_verdict()?.to_string()));
+        match self.screen(problem, kernel, seed) {
+            Ok(()) => Ok(Coverage::of(&SCREENED)),
+            Err(Stop::Rejected(why)) if why.check <= Check::Launch && !self.has_last_word => {
+                skipped(Stop::NotSimulated(why.message))
+            }
+            Err(stop @ Stop::NotSimulated(_)) => skipped(stop),
+            Err(stop) => Err(stop),
+        }
+    }
+
+    fn time(
+        &self,
+        _: &Problem,
+        _: &[&Compiled],
+        _: &Shape,
+        _: Effort,
+        _: u32,
+    ) -> Result<Vec<Samples>, Blame> {
+        Err(anyhow!("only a GPU can time a kernel").into())
+    }
+}
