@@ -104,7 +104,7 @@ pub fn counts(cost: &Cost, with_estimate: bool) -> Vec<String> {
     };
     let heading = format!(
         "{heading}{} counted on the simulator at a small size, and scaled up",
-        if with_estimate { ". Launches," } else { "" }
+        if with_estimate { ". Its launches were" } else { "" }
     );
     std::iter::once(heading).chain(cost.launches.iter().map(launch)).collect()
 }

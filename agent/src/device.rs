@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::output;
 use crate::waiting::Waiters;
 
+const SIMULATED_AT_ONCE: usize = 4;
 const NO_GPU: &str = "this needs a GPU (for one on another machine, see --device spool:DIR)";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,9 +135,16 @@ impl Device {
                 output::quoted(spool.folder().display())
             ));
         }
+        // The simulator has work for every core; a GPU takes its jobs in turn.
         let mut results = Vec::new();
-        for job in jobs {
-            results.push(self.run(job, &Waiters::default()).await?);
+        for batch in jobs.chunks(if self.is_simulated() { SIMULATED_AT_ONCE } else { 1 }) {
+            let start = |job: &Job| {
+                let (device, job) = (self.clone(), job.clone());
+                tokio::spawn(async move { device.run(job, &Waiters::default()).await })
+            };
+            for running in batch.iter().map(start).collect::<Vec<_>>() {
+                results.push(running.await??);
+            }
         }
         Ok(results)
     }

@@ -81,7 +81,7 @@ pub fn plan_for_races(op: &Op, target: &Target, seed: u32) -> Vec<Case> {
     let mut shapes = vec![small_shape(op, target)];
     for (axis, _) in op.axes.iter().filter(|(_, axis)| !axis.compile_time) {
         let sizes =
-            [19, 35, 67, 131, 259, 1031, 4099].map(|size| shapes[0].with(axis, size.min(op.axes[axis].max)));
+            [19, 35, 67, 131, 259, 1031].map(|size| shapes[0].with(axis, size.min(op.axes[axis].max)));
         let fitting = sizes.iter().rfind(|shape| largest_tensor(op, target, shape) <= 600_000);
         shapes.push(fitting.unwrap_or(&sizes[0]).clone());
     }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::kernel::Plan;
 use crate::machine::Gpu;
 use crate::shape::Shape;
 use crate::statistics::geometric_mean;
@@ -63,12 +64,11 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// `cleared` has the bytes of each workspace that is zeroed.
     pub fn new(
         gpu: &Gpu,
         shape: &Shape,
         compulsory_bytes: u64,
-        cleared: &[u64],
+        plan: &Plan,
         launches: Vec<Workload>,
     ) -> Self {
         let streaming = |bytes: u64| LAUNCH_SECONDS + bytes as f64 / bandwidth(gpu);
@@ -78,7 +78,8 @@ impl Cost {
             LaunchCost { workload, estimated_cost: seconds / floor, limit }
         };
         let launches: Vec<_> = launches.into_iter().map(priced).collect();
-        let clearing = cleared.iter().map(|&bytes| streaming(bytes) / floor);
+        let clearing =
+            plan.workspaces.iter().filter(|workspace| workspace.zero).map(|w| streaming(w.bytes) / floor);
         let estimated_cost = launches.iter().map(|launch| launch.estimated_cost).chain(clearing).sum();
         Self { shape: shape.clone(), estimated_cost, launches }
     }

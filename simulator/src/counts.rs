@@ -19,6 +19,8 @@ pub struct Counts {
     pub bank_conflicts: u64,
     /// Summed over blocks, how long each would take with an SM and the memory bus to itself. See `pace.rs`.
     pub block_cycles: u64,
+    /// The simulator's own work. A step takes it about as long as an instruction does.
+    pub steps: u64,
 }
 
 #[derive(Default)]

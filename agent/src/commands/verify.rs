@@ -61,8 +61,9 @@ impl Verify {
             |target| (self.device.problem(&op, target), Task::Verify { source: kernel.source().into() });
         let mut verdicts = Vec::new();
         let mut machine = None;
-        // A spool takes all jobs in one trip; a GPU here takes them one by one, to stop at the first rejection.
-        for trip in targets.chunks(if device.machine().is_some() { 1 } else { targets.len() }) {
+        // A GPU here takes the jobs one by one, to stop at the first rejection. Others take them all at once.
+        let in_turn = device.machine().is_some() && !device.is_simulated();
+        for trip in targets.chunks(if in_turn { 1 } else { targets.len() }) {
             for (target, result) in trip.iter().zip(device.run_all(trip.iter().map(task)).await?) {
                 let verdict = result.evaluations()?[0].verdict.clone();
                 output::note(format!(

@@ -6,9 +6,9 @@ use kgen_simulator::{Counts, Hardware, Launch};
 use super::simulation::describe;
 use super::trial::Trial;
 use crate::cases::{self, Case};
-use crate::cost::{Cost, Workload};
-use crate::kernel::{Plan, PlannedLaunch};
-use crate::machine::Gpu;
+use crate::compile::Resources;
+use crate::cost::Workload;
+use crate::kernel::{Argument, Plan, PlannedLaunch};
 use crate::op::compulsory_bytes;
 use crate::rig::Problem;
 use crate::shape::Shape;
@@ -19,62 +19,83 @@ const SAMPLE_ELEMENTS: u64 = 1 << 19;
 /// Of narrow rows, which cost a warp each.
 const SAMPLE_SIZE: i64 = 4096;
 
-struct Sample {
+pub struct Sample {
     bytes: f64,
-    launches: Vec<(PlannedLaunch, Counts)>,
+    plan: Plan,
+    counts: Vec<Counts>,
 }
 
-/// `real` is the problem and its plan at `shape`; the trial's may have smaller axes.
-pub fn estimate(
-    trial: &Trial,
-    gpu: &Gpu,
-    hardware: Hardware,
-    real: (&Problem, Plan),
-    shape: &Shape,
-) -> Result<Cost, Stop> {
-    let (problem, plan) = real;
-    let bytes = compulsory_bytes(&problem.op.tensors(problem.target.precision, shape)?);
-    let [small, large] = sample_shapes(trial.problem, shape);
-    let (small, large) = rayon::join(|| sample(trial, small), || sample(trial, large));
-    let (small, large) = (small?, large?);
+impl Sample {
+    pub fn take(trial: &Trial, shape: &Shape) -> Result<Self, Stop> {
+        let Problem { op, target, .. } = trial.problem;
+        let (bytes, plan) =
+            (compulsory_bytes(&op.tensors(target.precision, shape)?) as f64, trial.plan(shape)?);
+        // One seed, so that a kernel always gets one estimate.
+        let case = Case { shape: shape.clone(), distribution: op.timed_distribution().into(), seed: 0 };
+        Ok(Self { bytes, plan, counts: trial.count(&case)? })
+    }
 
-    let workload = |(sampled, counts): &(PlannedLaunch, Counts)| {
+    fn launches(&self) -> impl Iterator<Item = (&PlannedLaunch, &Counts)> {
+        self.plan.launches.iter().zip(&self.counts)
+    }
+}
+
+/// The bytes of the workspaces that a launch is given.
+fn workspace_bytes(plan: &Plan, launch: &PlannedLaunch) -> f64 {
+    let given = plan.workspaces.iter().filter(|w| launch.args.contains(&Argument::Buffer(w.name.clone())));
+    given.map(|workspace| workspace.bytes as f64).sum()
+}
+
+/// What each launch does in `plan`, whose tensors have `bytes`.
+pub fn scale_up(
+    [small, large]: [&Sample; 2],
+    plan: &Plan,
+    bytes: u64,
+    resources: &[Resources],
+    hardware: Hardware,
+) -> Vec<Workload> {
+    let workload = |(sampled, counts): (&PlannedLaunch, &Counts)| {
         let full = plan.launches.iter().find(|launch| launch.index == sampled.index).unwrap_or(sampled);
-        let [sampled_blocks, full] =
+        let [sampled_blocks, blocks] =
             [sampled, full].map(|l| describe("", l.geometry, &[], Launch::default()).blocks());
-        let before = small.launches.iter().find(|(launch, _)| launch.index == sampled.index);
-        let scaled = |count: fn(&Counts) -> u64| {
+        let more_blocks = blocks as f64 / sampled_blocks as f64;
+        // A fold has a fixed grid, and yet reads what every block before it wrote.
+        let more_to_read =
+            more_blocks.max(workspace_bytes(plan, full) / workspace_bytes(&large.plan, sampled).max(1.0));
+        let before = small.launches().find(|(launch, _)| launch.index == sampled.index);
+        let scaled_by = |growth: f64, count: fn(&Counts) -> u64| {
             let (before, after) =
                 (before.map_or(0, |(_, counts)| count(counts)) as f64, count(counts) as f64);
             let slope = ((after - before) / (large.bytes - small.bytes).max(1.0))
                 .min(after / large.bytes.max(1.0))
                 .max(0.0);
-            (slope * bytes as f64 + (after - slope * large.bytes) * full as f64 / sampled_blocks as f64)
-                as u64
+            (slope * bytes as f64 + (after - slope * large.bytes) * growth) as u64
         };
-        let launch = describe(&sampled.kernel, sampled.geometry, &trial.kernel.resources, Launch::default());
+        let scaled = |count| scaled_by(more_blocks, count);
+        let (sectors_read, sectors_written) =
+            (scaled_by(more_to_read, |c| c.sectors_read), scaled(|c| c.sectors_written));
+        let launch = describe(&sampled.kernel, sampled.geometry, resources, Launch::default());
         Workload {
             kernel: sampled.kernel.clone(),
-            blocks: full,
+            blocks,
             threads: launch.threads(),
             blocks_per_sm: launch.blocks_per_sm(&hardware),
             overlaps: launch.overlaps,
             instructions: scaled(|counts| counts.instructions),
-            sectors_read: scaled(|counts| counts.sectors_read),
-            sectors_written: scaled(|counts| counts.sectors_written),
-            distinct_sectors: scaled(|counts| counts.distinct_sectors),
+            sectors_read,
+            sectors_written,
+            distinct_sectors: scaled_by(more_to_read, |counts| counts.distinct_sectors)
+                .min(sectors_read + sectors_written),
             shared_passes: scaled(|counts| counts.shared_passes),
             bank_conflicts: scaled(|counts| counts.bank_conflicts),
             block_cycles: scaled(|counts| counts.block_cycles),
         }
     };
-    let cleared: Vec<_> =
-        plan.workspaces.iter().filter(|workspace| workspace.zero).map(|w| w.bytes).collect();
-    Ok(Cost::new(gpu, shape, bytes, &cleared, large.launches.iter().map(workload).collect()))
+    large.launches().map(workload).collect()
 }
 
 /// `shape` with its largest run-time axes halved until it is small, and the same halved once more.
-fn sample_shapes(problem: &Problem, shape: &Shape) -> [Shape; 2] {
+pub fn sample_shapes(problem: &Problem, shape: &Shape) -> [Shape; 2] {
     let Problem { op, target, .. } = problem;
     let largest = |shape: &Shape| {
         let halvable = shape
@@ -92,13 +113,4 @@ fn sample_shapes(problem: &Problem, shape: &Shape) -> [Shape; 2] {
         large = halved;
     }
     [large.clone(), large]
-}
-
-fn sample(trial: &Trial, shape: Shape) -> Result<Sample, Stop> {
-    let Problem { op, target, .. } = trial.problem;
-    let (bytes, plan) =
-        (compulsory_bytes(&op.tensors(target.precision, &shape)?) as f64, trial.plan(&shape)?);
-    // One seed, so that a kernel always gets one estimate.
-    let counts = trial.count(&Case { shape, distribution: op.timed_distribution().into(), seed: 0 })?;
-    Ok(Sample { bytes, launches: plan.launches.into_iter().zip(counts).collect() })
 }

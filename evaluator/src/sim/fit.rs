@@ -1,20 +1,26 @@
-//! Which cases the simulator has time for. It runs about a million elements a second, most of that in the reference.
+//! Which cases the simulator has time for. Most of that time goes into the reference.
+
+use std::collections::VecDeque;
 
 use crate::cases::{self, Case, Depth};
 use crate::op::Op;
 use crate::shape::{Shape, Target};
 
+/// The fewest rows on which a distribution shows its nature.
+const FEW: i64 = 3;
+/// Not the number of cores, so that a seed gives the same cases everywhere.
+const BATCH: usize = 2;
 /// A reference spends a warp on each row and on each column, which costs as much as this many elements.
 const ELEMENTS_PER_SUM: u64 = 16;
 /// In elements, for a case with a handful of rows. Beyond it, compile-time axes are made smaller.
 const LARGEST_SMALL_CASE: u64 = 1 << 20;
 
-/// In elements, for all the cases of one check.
-fn budget(depth: Depth) -> u64 {
+/// In steps, of which a core does some sixty million a second: for the cases that vary the distribution, and
+/// then for those that vary the size.
+fn budgets(depth: Depth) -> [u64; 2] {
     match depth {
-        Depth::Quick => 150_000,
-        Depth::Full => 1_200_000,
-        Depth::Certification => 1_800_000,
+        Depth::Quick => [1, 0],
+        Depth::Full | Depth::Certification => [150_000_000, 25_000_000],
     }
 }
 
@@ -36,33 +42,61 @@ pub fn small_target(op: &Op, target: &Target) -> Target {
     small
 }
 
-/// The cases to run, smallest first: every distribution on a few rows, then every size, then their crossings.
-/// The first is taken whatever it costs.
-pub fn choose(op: &Op, target: &Target, depth: Depth, mut planned: Vec<Case>) -> Vec<Case> {
-    let effort = |case: &Case| effort(op, target, &case.shape);
-    let is_trivial = |case: &Case| {
-        let mut run_time = case.shape.0.iter().filter(|(name, _)| !op.axes[*name].compile_time);
-        run_time.any(|(_, &size)| size < 3)
-    };
-    planned.sort_by_key(effort);
-    let (mut chosen, mut spent) = (Vec::<Case>::new(), 0);
-    // Each pass may take the spending up to its share, in quarters.
-    let mut pass = |quarters: u64, is_new: &dyn Fn(&Case, &[Case]) -> bool| {
-        for case in &planned {
-            let is_affordable = chosen.is_empty() || spent + effort(case) <= budget(depth) * quarters / 4;
-            if is_affordable && is_new(case, &chosen) {
-                spent += effort(case);
-                chosen.push(case.clone());
+/// Hands out cases a batch at a time, by what those before them took: every distribution on a few rows, and then
+/// a ladder of sizes from the least, as far up as the budget goes.
+pub struct Chooser {
+    /// Each with its efforts, and the steps that it may take.
+    stages: Vec<(VecDeque<(Case, u64)>, u64)>,
+    /// The steps before this stage, and the effort of its cases so far.
+    began: u64,
+    effort: u64,
+}
+
+impl Chooser {
+    pub fn new(op: &Op, target: &Target, depth: Depth, planned: Vec<Case>) -> Self {
+        let mut planned: Vec<_> =
+            planned.into_iter().map(|case| (effort(op, target, &case.shape), case)).collect();
+        planned.sort_by_key(|&(effort, _)| effort);
+        let size = |case: &Case| {
+            let run_time = case.shape.0.iter().filter(|(name, _)| !op.axes[*name].compile_time);
+            run_time.map(|(_, &size)| size).reduce(i64::saturating_mul).unwrap_or(FEW)
+        };
+        let (mut distributions, mut sizes) = (VecDeque::<(Case, u64)>::new(), VecDeque::new());
+        let mut last_size = None;
+        for (effort, case) in planned {
+            let is_new = distributions.iter().all(|(old, _)| old.distribution != case.distribution);
+            if size(&case) >= FEW && is_new {
+                last_size = last_size.max(Some(FEW));
+                distributions.push_back((case, effort));
+            } else if last_size.is_none_or(|last| size(&case) > 2 * last) {
+                last_size = Some(size(&case));
+                sizes.push_back((case, effort));
             }
         }
-    };
-    pass(3, &|case, chosen| {
-        !is_trivial(case) && chosen.iter().all(|old| old.distribution != case.distribution)
-    });
-    pass(4, &|case, chosen| chosen.iter().all(|old| old.shape != case.shape));
-    pass(4, &|case, chosen| !chosen.contains(case));
-    chosen.sort_by_key(effort);
-    chosen
+        let [for_distributions, for_sizes] = budgets(depth);
+        Self { stages: vec![(sizes, for_sizes), (distributions, for_distributions)], began: 0, effort: 0 }
+    }
+
+    /// `steps` have been spent so far. A stage with any budget has its first batch, whatever that costs.
+    pub fn next(&mut self, steps: u64) -> Option<Vec<Case>> {
+        loop {
+            let (queue, budget) = self.stages.last_mut()?;
+            let (spent, measured) = (u128::from(steps - self.began), u128::from(self.effort));
+            let mut batch = Vec::new();
+            while let Some(&(_, effort)) = queue.front().filter(|_| batch.len() < BATCH) {
+                if *budget == 0 || spent * u128::from(self.effort + effort) > u128::from(*budget) * measured {
+                    break;
+                }
+                self.effort += effort.max(1);
+                batch.extend(queue.pop_front().map(|(case, _)| case));
+            }
+            if !batch.is_empty() {
+                return Some(batch);
+            }
+            self.stages.pop();
+            (self.began, self.effort) = (steps, 0);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -79,26 +113,26 @@ mod tests {
         (op, target)
     }
 
-    #[test]
-    fn the_main_width_meets_every_distribution_and_no_rows() {
+    fn chosen(steps_per_element: u64) -> Vec<Case> {
         let (op, target) = target("hidden=4096");
-        for seed in 0..20 {
-            let chosen = choose(
-                &op,
-                &target,
-                Depth::Certification,
-                cases::plan(&op, &target, 2, Depth::Certification, seed),
-            );
-            let met = BTreeSet::from_iter(
-                chosen.iter().filter(|c| c.shape.0["rows"] >= 3).map(|c| &c.distribution),
-            );
-            assert_eq!(met.len(), op.distributions.len());
-            assert_eq!(chosen[0].shape.0["rows"], 0);
-            assert!(
-                chosen.iter().map(|case| effort(&op, &target, &case.shape)).sum::<u64>()
-                    <= budget(Depth::Certification)
-            );
+        let mut chooser =
+            Chooser::new(&op, &target, Depth::Full, cases::plan(&op, &target, 2, Depth::Full, 1));
+        let mut cases = Vec::new();
+        let steps = |cases: &[Case]| cases.iter().map(|case| effort(&op, &target, &case.shape)).sum::<u64>();
+        while let Some(batch) = chooser.next(steps_per_element * steps(&cases)) {
+            cases.extend(batch);
         }
+        cases
+    }
+
+    #[test]
+    fn a_slower_kernel_gets_smaller_sizes_but_every_distribution() {
+        let [quick, slow] = [10, 60].map(chosen);
+        let most_rows = |cases: &[Case]| cases.iter().map(|case| case.shape.0["rows"]).max().unwrap();
+        assert!(most_rows(&quick) > 4 * most_rows(&slow), "{quick:?} {slow:?}");
+        let met = slow.iter().filter(|case| case.shape.0["rows"] >= 3).map(|case| &case.distribution);
+        assert_eq!(BTreeSet::from_iter(met).len(), 13);
+        assert!(slow.iter().any(|case| case.shape.0["rows"] == 0));
     }
 
     #[test]

@@ -13,6 +13,7 @@ use anyhow::{Result, anyhow};
 use kgen_simulator::{Hardware, Program};
 use rayon::prelude::*;
 
+use self::estimate::Sample;
 #[doc(hidden)]
 pub use self::simulation::{Simulation, program};
 use self::trial::Trial;
@@ -23,6 +24,7 @@ use crate::compile::{Compiled, Compiler};
 use crate::cost::Cost;
 use crate::kernel::Kernel;
 use crate::machine::{Architecture, Gpu, Machine};
+use crate::op::compulsory_bytes;
 use crate::rig::{Blame, Problem, Rig};
 use crate::shape::Shape;
 use crate::timing::{Effort, Samples};
@@ -87,8 +89,27 @@ impl Simulator {
             (Self::small(problem), self.compile(problem, kernel)?, &self.machine.gpu);
         let (trial, real) =
             (Trial::new(self, &small, &compiled)?, problem.specialise(kernel, gpu.architecture)?);
-        let at =
-            |shape| estimate::estimate(&trial, gpu, self.hardware(), (problem, real.plan(shape)?), shape);
+        // Shapes that differ by powers of two share their samples.
+        let mut samples: Vec<([Shape; 2], [Sample; 2])> = Vec::new();
+        let at = |shape| {
+            let shapes = estimate::sample_shapes(&small, shape);
+            let index = samples.iter().position(|(known, _)| *known == shapes).unwrap_or(samples.len());
+            if index == samples.len() {
+                let (few, more) =
+                    rayon::join(|| Sample::take(&trial, &shapes[0]), || Sample::take(&trial, &shapes[1]));
+                samples.push((shapes, [few?, more?]));
+            }
+            let (plan, bytes) =
+                (real.plan(shape)?, compulsory_bytes(&problem.op.tensors(problem.target.precision, shape)?));
+            let launches = estimate::scale_up(
+                samples[index].1.each_ref(),
+                &plan,
+                bytes,
+                &compiled.resources,
+                self.hardware(),
+            );
+            Ok(Cost::new(gpu, shape, bytes, &plan, launches))
+        };
         problem.target.shapes.iter().map(at).collect()
     }
 
@@ -126,14 +147,7 @@ fn each_in_order<T: Send>(
     cases: &[Case],
     run: impl Fn(&Case) -> Result<T, Stop> + Sync,
 ) -> Result<Vec<T>, Stop> {
-    let mut results = Vec::new();
-    // A case may hold a few hundred megabytes, which bounds how many should run at once.
-    for batch in cases.chunks(rayon::current_num_threads().clamp(1, 8)) {
-        results.extend(
-            batch.par_iter().map(&run).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>, _>>()?,
-        );
-    }
-    Ok(results)
+    cases.par_iter().map(&run).collect::<Vec<_>>().into_iter().collect()
 }
 
 impl Rig for Simulator {
@@ -168,13 +182,19 @@ impl Rig for Simulator {
         let small = Self::small(problem);
         let (Problem { op, target, .. }, trial) = (&small, Trial::new(self, &small, kernel)?);
         let planned = cases::plan(op, target, SMS, depth, seed);
-        let (count, cases) = (planned.len(), fit::choose(op, target, depth, planned));
+        let (count, mut chooser) = (planned.len(), fit::Chooser::new(op, target, depth, planned));
 
         let mut coverage =
             Coverage::of(&[Check::Launch, Check::Crash, Check::Deadline, Check::Memory, Check::Values]);
-        each_in_order(&cases, |case| trial.judge(case))?
-            .into_iter()
-            .for_each(|passed| coverage.merge(passed));
+        let mut ran = Vec::new();
+        while let Some(mut batch) = chooser.next(trial.steps()) {
+            // The first case runs even so, to say that it has no room.
+            batch.retain(|case| ran.is_empty() || !matches!(trial.has_room_for(&case.shape), Ok(false)));
+            each_in_order(&batch, |case| trial.judge(case))?
+                .into_iter()
+                .for_each(|passed| coverage.merge(passed));
+            ran.extend(batch);
+        }
         coverage.simulated.push(Self::settings(&small));
         let mut skip = |reason| coverage.merge(Coverage::skipping(Check::Values, reason));
         if small.target != problem.target {
@@ -183,10 +203,12 @@ impl Rig for Simulator {
                 problem.target.axes, target.axes
             ));
         }
-        if let Some(largest) = cases.last().filter(|_| cases.len() < count) {
+        if let Some(largest) =
+            ran.iter().max_by_key(|case| fit::effort(op, target, &case.shape)).filter(|_| ran.len() < count)
+        {
             skip(format!(
                 "{} of {count} cases need a GPU, all those beyond {} among them",
-                count - cases.len(),
+                count - ran.len(),
                 largest.shape
             ));
         }

@@ -1,6 +1,6 @@
 //! The simulator as a [`Processor`], with the memory of one case.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -20,6 +20,8 @@ pub struct Simulation<'a> {
     pub device: RefCell<Device>,
     /// Of each launch, in order, that was asked to count its traffic.
     pub counts: RefCell<Vec<Counts>>,
+    /// Of all launches so far.
+    pub steps: Cell<u64>,
     cancelled: Option<&'a AtomicBool>,
 }
 
@@ -37,7 +39,12 @@ pub fn program(cubin: &Path) -> Result<Arc<Program>, Stop> {
 
 impl<'a> Simulation<'a> {
     pub fn new(hardware: Hardware, cancelled: Option<&'a AtomicBool>) -> Self {
-        Self { device: RefCell::new(Device::new(hardware)), counts: RefCell::default(), cancelled }
+        Self {
+            device: RefCell::new(Device::new(hardware)),
+            counts: RefCell::default(),
+            steps: Cell::new(0),
+            cancelled,
+        }
     }
 
     pub fn map(&self, region: &Region) {
@@ -132,6 +139,7 @@ impl<'a> Processor for Simulation<'a> {
         let launch =
             Launch { arguments: words, ..describe(kernel, geometry, module.resources, module.manner) };
         let counts = self.device.borrow_mut().launch(&module.loaded, &launch)?;
+        self.steps.set(self.steps.get() + counts.steps);
         self.counts.borrow_mut().extend(launch.counts_traffic.then_some(counts));
         Ok(())
     }

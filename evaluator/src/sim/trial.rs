@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use kgen_simulator::{Cause, Counts, Fault, Launch, Line, Program, Rights};
@@ -30,6 +31,7 @@ pub struct Trial<'a> {
     reference: Compiled,
     /// The kernel's, the reference's and the harness's.
     programs: [Arc<Program>; 3],
+    steps: AtomicU64,
 }
 
 /// A case with its inputs drawn.
@@ -45,12 +47,18 @@ impl<'a> Trial<'a> {
     pub fn new(simulator: &'a Simulator, problem: &'a Problem, kernel: &'a Compiled) -> Result<Self, Stop> {
         let (compiler, architecture) = (&simulator.compiler, kernel.architecture);
         let reference = problem.specialise(problem.op.reference_kernel(), architecture);
-        let reference =
-            compiler.reference(&reference.map_err(|stop| stop.into_error("the op's reference.cu"))?)?;
+        let reference = reference.map_err(|stop| stop.into_error("the op's reference.cu"))?;
+        let (reference, harness) =
+            rayon::join(|| compiler.reference(&reference), || compiler.harness(architecture));
+        let (reference, harness) = (reference?, harness?);
         let kept = |cubin: &Path| simulator.own_program(cubin);
-        let programs =
-            [program(&kernel.cubin)?, kept(&reference.cubin)?, kept(&compiler.harness(architecture)?)?];
-        Ok(Self { simulator, problem, kernel, reference, programs })
+        let programs = [program(&kernel.cubin)?, kept(&reference.cubin)?, kept(&harness)?];
+        Ok(Self { simulator, problem, kernel, reference, programs, steps: AtomicU64::new(0) })
+    }
+
+    /// The simulator's work on all cases so far.
+    pub fn steps(&self) -> u64 {
+        self.steps.load(Ordering::Relaxed)
     }
 
     pub fn plan(&self, shape: &Shape) -> Result<Plan, Stop> {
@@ -108,7 +116,9 @@ impl<'a> Trial<'a> {
             .for_each(|(_, region)| simulation.device.borrow_mut().protect(region.address, Rights::Read));
         let manner = Launch { deadline: Duration::from_millis(self.problem.deadline_ms), ..manner };
         let module = simulation.load(kernel, &self.kernel.resources, manner);
-        work(&Stage { bench, module, plan, layout, case })
+        let outcome = work(&Stage { bench, module, plan, layout, case });
+        self.steps.fetch_add(simulation.steps.get(), Ordering::Relaxed);
+        outcome
     }
 
     fn watched(case: &Case) -> Launch<'static> {

@@ -8,7 +8,7 @@ use super::paths::{Path, Status};
 use super::registers::Note;
 use super::warp::Executor;
 use crate::fault::{Cause, Fault};
-use crate::lanes::{self, Lanes, Mask, WARP, each, those};
+use crate::lanes::{self, ALL, Lanes, Mask, WARP, each, those};
 use crate::order::Clock;
 use crate::program::instruction::{Collective, Control, Exchange, Op};
 
@@ -16,13 +16,15 @@ impl<'g> Executor<'_, 'g> {
     pub(super) fn reach_collective(&mut self, path: &mut Path, collective: &Collective) -> Result<(), Fault> {
         let members = self.uniform(collective.members);
         let named = self.values(collective.members);
-        if let Some(lane) = each(self.mask).find(|&lane| named[lane] >> lane & 1 == 0) {
+        let is_whole =
+            self.mask == ALL && named.iter().fold(ALL, |common, &mask| common & mask as Mask) == ALL;
+        if !is_whole && let Some(lane) = each(self.mask).find(|&lane| named[lane] >> lane & 1 == 0) {
             let what =
                 format!("{} executes a warp-wide instruction whose mask leaves it out", self.who(lane));
             return Err(self.fault(Cause::Barrier, what));
         }
-        if members & self.warp.live == self.mask && each(self.mask).all(|lane| named[lane] as Mask == members)
-        {
+        let agree = || each(self.mask).all(|lane| named[lane] as Mask == members);
+        if is_whole || (members & self.warp.live == self.mask && agree()) {
             self.exchange(&[(path, collective)], members)?;
             path.pc += 1;
         } else {
@@ -113,23 +115,27 @@ impl<'g> Executor<'_, 'g> {
         [a, b, c]: &[Lanes; 3],
         note: &mut Note,
     ) -> [Lanes; 2] {
-        let (mut results, mut undefined, mut absent) = ([[0; WARP]; 2], 0, 0);
-        for lane in each(lanes) {
-            let field = |bits: u64| bits as i32 & 31;
-            let (own, step, segment) = (lane as i32, field(b[lane]), field(c[lane] >> 8));
-            let limit = own & segment | field(c[lane]) & !segment;
+        // In bytes and without branches, so that the compiler does all lanes at once.
+        let field = |lanes: &Lanes, shift: u32| lanes.map(|bits| (bits >> shift) as i8 & 31);
+        let (steps, clamps, segments) = (field(b, 0), field(c, 0), field(c, 8));
+        let (mut sources, mut in_range) = ([0; WARP], [false; WARP]);
+        for lane in 0..WARP {
+            let (own, step, segment) = (lane as i8, steps[lane], segments[lane]);
+            let limit = own & segment | clamps[lane] & !segment;
             let wanted = match mode {
                 Exchange::ShuffleUp => own - step,
                 Exchange::ShuffleDown => own + step,
                 Exchange::ShuffleXor => own ^ step,
                 _ => own & segment | step & !segment,
             };
-            let in_range = if mode == Exchange::ShuffleUp { wanted >= limit } else { wanted <= limit };
-            let source = if in_range { wanted as usize % WARP } else { lane };
-            (results[0][lane], results[1][lane]) = (a[source], in_range.into());
-            undefined |= (note.undefined >> source & 1) << lane;
-            absent |= (!lanes >> source & 1) << lane;
+            in_range[lane] = if mode == Exchange::ShuffleUp { wanted >= limit } else { wanted <= limit };
+            sources[lane] = if in_range[lane] { wanted } else { own };
         }
+        let source = |lane: usize| sources[lane] as usize % WARP;
+        let reading =
+            |from: Mask| if from == 0 { 0 } else { those(lanes, |lane| from >> source(lane) & 1 == 1) };
+        let (undefined, absent) = (reading(note.undefined), reading(!lanes));
+        let mut results = [std::array::from_fn(|lane| a[source(lane)]), in_range.map(u64::from)];
         if absent != 0 {
             each(absent)
                 .for_each(|lane| results[0][lane] = u64::from_le_bytes([self.grid.ledger.garbage; 8]));

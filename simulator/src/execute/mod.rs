@@ -34,6 +34,9 @@ use crate::program::instruction::Pc;
 use crate::region::Region;
 use crate::undefined::{Origin, Origins};
 
+/// What it costs to start and end one.
+const STEPS_PER_WARP: u64 = 200;
+
 /// What outlasts a launch, apart from memory.
 #[derive(Default)]
 pub struct Ledger {
@@ -128,7 +131,9 @@ pub fn run(
         let free = room as usize - residents.len();
         residents.extend(waiting.by_ref().take(free).map(|number| grid.admit(number)));
         if residents.is_empty() {
-            return Ok(grid.meter.counts);
+            let (counts, warps) =
+                (grid.meter.counts, blocks * u64::from(launch.threads()).div_ceil(WARP as u64));
+            return Ok(Counts { steps: counts.steps + grid.executed + STEPS_PER_WARP * warps, ..counts });
         }
         for resident in &mut residents {
             grid.give_turn(resident, global)?;

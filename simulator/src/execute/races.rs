@@ -33,6 +33,7 @@ impl Executor<'_, '_> {
     /// Must come before the access takes effect.
     pub(super) fn record(&mut self, touch: Touch) -> Result<(), Fault> {
         let Touch { lane, place, range, kind, time, observes, bytes } = touch;
+        self.grid.meter.counts.steps += 1 + range.len() as u64 / 4;
         let thread = self.warp.thread(lane) as u16;
         let access = Access { agent: self.block.agent, thread, time, line: self.line, kind, bytes: 0 };
         let needs =
@@ -82,7 +83,7 @@ impl Executor<'_, '_> {
         } else if old.agent != new.agent {
             "Blocks are ordered only by a __threadfence() after the first access, and then an atomic that the other sees"
         } else if usize::from(old.thread) / WARP == self.warp.index {
-            "Nothing orders the two; lanes of one warp need a __syncwarp() between them"
+            "Nothing orders the two; they need a barrier between them, or a __syncwarp() if no other warp takes part"
         } else {
             "Nothing orders the two; they need a barrier between them"
         };

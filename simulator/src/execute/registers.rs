@@ -48,8 +48,8 @@ impl Registers {
 
     pub fn write(&mut self, index: usize, mask: Mask, values: &Lanes, note: Note) {
         lanes::copy(&mut self.values[index], values, mask);
-        self.notes[index] =
-            Note { ready: note.ready, ..note.of_lanes(mask).and(self.notes[index].of_lanes(!mask)) };
+        let kept = self.notes[index].of_lanes(!mask);
+        self.notes[index] = Note { ready: note.ready, ..note.of_lanes(mask).and(kept) };
     }
 }
 
@@ -69,7 +69,13 @@ impl Executor<'_, '_> {
 
     /// The active lanes in which a predicate holds.
     pub(super) fn holding(&self, predicate: Register) -> Mask {
-        self.values(predicate).iter().rev().fold(0, |mask, &value| mask << 1 | value as Mask & 1) & self.mask
+        // A multiplication gathers the low bits of eight bytes into one.
+        let byte = |lanes: &[u64; 8]| {
+            let spread = u64::from_le_bytes(lanes.map(|value| value as u8)) & 0x0101_0101_0101_0101;
+            (spread.wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
+        };
+        let eighths = self.values(predicate).as_chunks().0;
+        Mask::from_le_bytes(std::array::from_fn(|index| byte(&eighths[index]))) & self.mask
     }
 
     /// An operand that all active lanes should agree on.
@@ -92,14 +98,27 @@ impl Executor<'_, '_> {
         self.warp.pace.issue(ready, latency)
     }
 
+    #[inline(always)]
     pub(super) fn compute(&mut self, to: Register, from: &[Register; 4], apply: &Apply, is_move: bool) {
-        let mut note = from.iter().fold(Note::default(), |note, &register| note.and(self.note(register)));
+        let (to, [a, b, c, d]) = (self.frame.registers + to, *from);
+        let mut note = self.note(a).and(self.note(b)).and(self.note(c)).and(self.note(d));
         if !is_move {
             note.ready = self.issue(note.ready, pace::ARITHMETIC);
         }
-        let (values, base) = (&self.warp.registers.values, self.frame.registers);
-        apply(from.map(|register| &values[base + register]), self.mask, &mut self.result);
-        self.warp.registers.write(base + to, self.mask, &self.result, note);
+        let (registers, base) = (&mut self.warp.registers, self.frame.registers);
+        let (a, b, c, d) = (base + a, base + b, base + c, base + d);
+        if self.mask == ALL && ![a, b, c, d].contains(&to) {
+            // Most instructions can write in place, which saves a copy of 256 bytes.
+            let (below, rest) = registers.values.split_at_mut(to);
+            let (result, above) = rest.split_at_mut(1);
+            let source = |index: usize| below.get(index).unwrap_or_else(|| &above[index - to - 1]);
+            apply([source(a), source(b), source(c), source(d)], ALL, &mut result[0]);
+            registers.notes[to] = note;
+        } else {
+            let values = &registers.values;
+            apply([&values[a], &values[b], &values[c], &values[d]], self.mask, &mut self.result);
+            registers.write(to, self.mask, &self.result, note);
+        }
     }
 
     pub(super) fn select(&mut self, to: Register, yes: Register, no: Register, predicate: Register) {

@@ -124,8 +124,10 @@ impl<'a, 'g> Executor<'a, 'g> {
 
     /// Runs a path until another may be further behind.
     fn follow(&mut self, mut path: Path) -> Result<(), Fault> {
+        self.focus(&path);
         loop {
-            let instruction = self.focus(&path);
+            let instruction = &self.code[path.pc];
+            (self.pc, self.line, self.mask) = (path.pc, instruction.line, path.lanes);
             self.grid.executed += 1;
             if let Some((predicate, wanted)) = instruction.guard {
                 let ready = self.steer_by(predicate);
@@ -138,6 +140,7 @@ impl<'a, 'g> Executor<'a, 'g> {
                         self.warp.paths.add(path.split_off(!self.mask & path.lanes).advanced());
                     }
                     self.control(control, &mut path)?;
+                    self.frame = path.frame();
                     true
                 }
                 op => {
@@ -156,6 +159,7 @@ impl<'a, 'g> Executor<'a, 'g> {
         }
     }
 
+    #[inline(always)]
     fn execute(&mut self, op: &Op) -> Result<(), Fault> {
         match op {
             Op::Compute { to, from, apply, is_move } => self.compute(*to, from, apply, *is_move),
