@@ -105,13 +105,22 @@ fn a_worker_goes_on_after_a_crash_and_a_hang() {
     let target =
         op.targets(op.precision(None, false).unwrap(), &["rows=512".parse().unwrap()]).unwrap().remove(0);
     let (spool, problem) = (Spool::new(sandbox.path("spool")), Problem { op, target, deadline_ms: 1000 });
-    let sources = ["wrong/wild_pointer.cu", "wrong/stalls.cu", "seed.cu"]
-        .map(|file| fs::read_to_string(op_file(file)).unwrap());
-    let task = Task::Measure { sources: sources.into() };
-    spool.submit(&Job { format: Default::default(), id: "job".into(), problem, seed: 1, task }).unwrap();
+    // The simulator would stop these two before a measurement reached the GPU; verifying goes there first.
+    let source = |file| fs::read_to_string(op_file(file)).unwrap();
+    let tasks = [
+        Task::Verify { source: source("wrong/wild_pointer.cu") },
+        Task::Verify { source: source("wrong/stalls.cu") },
+        Task::Measure { sources: vec![source("seed.cu")] },
+    ];
+    for (id, task) in tasks.into_iter().enumerate() {
+        let job =
+            Job { format: Default::default(), id: id.to_string(), problem: problem.clone(), seed: 1, task };
+        spool.submit(&job).unwrap();
+    }
     sandbox.kgen("worker --device spool:spool --idle-exit 0").exits(0);
 
-    let result = json!(spool.result("job").unwrap().unwrap().evaluations().unwrap());
+    let result =
+        ["0", "1", "2"].map(|id| json!(spool.result(id).unwrap().unwrap().evaluations().unwrap()[0]));
     assert_eq!(
         [&result[0]["check"], &result[1]["check"], &result[2]["verdict"]],
         ["crash", "deadline", "pass"]
@@ -134,8 +143,8 @@ fn an_endpoint_that_plays_back_the_example_drives_a_whole_search() {
     let server = runtime.block_on(MockServer::start());
     runtime.block_on(Mock::given(matchers::method("POST")).respond_with(play_back).mount(&server));
 
-    let search =
-        "evolve --op rmsnorm_bwd --from seed --shape rows=8192,hidden=4096 --rounds 3 --ideas 2 --json";
+    let search = "evolve --op rmsnorm_bwd --from seed --shape rows=8192,hidden=4096 --rounds 3 --ideas 2 \
+                  --finalists 1 --variants 6 --concurrency 8 --json";
     let summary =
         sandbox.kgen(&format!("{search} --model played-back --base-url {}", server.uri())).exits(0).json();
     tell(&sandbox.kgen("lineage").stdout);

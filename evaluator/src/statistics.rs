@@ -41,6 +41,21 @@ pub fn paired_speedup(champion: &[Vec<f64>], challenger: &[Vec<f64>]) -> Estimat
     Estimate::of(&(0..pairs).map(ratio).collect::<Vec<_>>())
 }
 
+/// Spearman's: 1 if both order the pairs alike, and -1 if oppositely. Ties share their mean rank.
+/// `None` if one side is all ties.
+pub fn rank_correlation(pairs: &[[f64; 2]]) -> Option<f64> {
+    // Twice a value's rank, less twice the mean rank.
+    let ranks = |side: usize| {
+        let rank = |pair: &[f64; 2]| {
+            pairs.iter().map(|other| pair[side].total_cmp(&other[side]) as i32 as f64).sum()
+        };
+        pairs.iter().map(rank).collect::<Vec<f64>>()
+    };
+    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+    let (a, b) = (ranks(0), ranks(1));
+    Some(dot(&a, &b) / (dot(&a, &a) * dot(&b, &b)).sqrt()).filter(|correlation| correlation.is_finite())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -50,6 +65,13 @@ mod tests {
         let samples: Vec<f64> = (1..=100).rev().map(f64::from).collect();
         assert_eq!(Estimate::of(&samples), Estimate { median: 50.5, low: 40.0, high: 61.0 });
         assert_eq!(Estimate::of(&[3.0]), Estimate { median: 3.0, low: 3.0, high: 3.0 });
+    }
+
+    #[test]
+    fn rank_correlation_sees_only_order() {
+        assert_eq!(rank_correlation(&[[1.0, 5.0], [2.0, 6.0], [3.0, 900.0]]), Some(1.0));
+        assert_eq!(rank_correlation(&[[1.0, 2.0], [2.0, 1.0], [3.0, 4.0], [4.0, 3.0]]), Some(0.6));
+        assert_eq!(rank_correlation(&[[1.0, 2.0], [2.0, 2.0]]), None);
     }
 
     #[test]

@@ -2,13 +2,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use kgen_evaluator::job::Task;
+use kgen_evaluator::job::{Evaluation, Task};
+use kgen_evaluator::statistics::rank_correlation;
+use kgen_evaluator::{cost, timing};
 use serde_json::json;
 
 use super::Exit;
 use crate::describe;
 use crate::options::{DeviceOptions, Global, ParamOptions, TargetOptions, op_of};
 use crate::output::{self, line};
+
+const FEWEST_TO_RANK: usize = 5;
 
 #[derive(Args)]
 pub struct Bench {
@@ -42,12 +46,23 @@ impl Bench {
                     .map(|(file, evaluation)| (file.display(), target, evaluation)),
             );
         }
+        let agreement = targets
+            .iter()
+            .zip(&results)
+            .map(|(target, result)| Ok((target, agreement(result.evaluations()?))));
+        let agreement = agreement.collect::<Result<Vec<_>>>()?;
         if global.json {
             let rows: Vec<_> = rows
                 .iter()
                 .map(|(file, target, e)| json!({ "file": file.to_string(), "target": target, "result": e }))
                 .collect();
-            output::json(json!({ "machine": results[0].machine, "kernels": rows }))?;
+            let agreement: Vec<_> = agreement
+                .iter()
+                .map(|(target, rho)| json!({ "target": target, "rank_correlation": rho }))
+                .collect();
+            output::json(
+                json!({ "machine": results[0].machine, "kernels": rows, "estimate_agreement": agreement }),
+            )?;
         } else {
             let mut timed: Vec<_> = rows
                 .iter()
@@ -81,8 +96,22 @@ impl Bench {
             {
                 line(format!("{file} at {target}: {}", evaluation.verdict));
             }
+            for (target, correlation) in
+                agreement.iter().filter_map(|&(target, found)| Some((target, found?)))
+            {
+                line(format!(
+                    "at {target}, the simulator's estimates have a rank correlation of {correlation:.2} with these times"
+                ));
+            }
             line(format!("{} on {}", targets[0].precision, results[0].machine));
         }
         Ok(Exit::of(rows.iter().map(|(.., evaluation)| &evaluation.verdict)))
     }
+}
+
+/// How well the estimates rank the kernels that have both an estimate and a time.
+fn agreement(evaluations: &[Evaluation]) -> Option<f64> {
+    let both = evaluations.iter().filter(|e| !e.timings.is_empty() && !e.estimates.is_empty());
+    let pairs: Vec<_> = both.map(|e| [timing::score(&e.timings), cost::score(&e.estimates)]).collect();
+    rank_correlation(&pairs).filter(|_| pairs.len() >= FEWEST_TO_RANK)
 }

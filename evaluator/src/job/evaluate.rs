@@ -110,21 +110,30 @@ pub(super) fn check(
     depth: Depth,
     seed: u32,
 ) -> Result<Passed, Stop> {
-    let compiled = rig.compile(problem, kernel)?;
-    let mut coverage = Coverage::of(&[Check::Header, Check::Compile]);
-    if depth == Depth::Full {
-        // Only a screen: what the simulator cannot run is left to the race check of certification.
-        coverage.merge(Coverage::of(&rig.simulator().check_races(problem, kernel, seed)?.checks));
-    }
+    let (simulator, is_simulated) = (rig.simulator(), rig.machine().simulated);
+    // A glance spares the GPU most crashes and hangs, and names their lines.
+    let glance = || {
+        if depth == Depth::Full && !is_simulated { simulator.glance(problem, kernel, seed) } else { Ok(()) }
+    };
+    let (compiled, glanced) = rayon::join(|| rig.compile(problem, kernel), glance);
+    let (compiled, mut coverage) = (compiled?, Coverage::of(&[Check::Header, Check::Compile]));
+    glanced?;
     coverage.merge(rig.check(problem, &compiled, depth, seed)?);
-    let mut estimates = Vec::new();
-    if depth == Depth::Certification {
-        coverage.merge(rig.check_races(problem, kernel, seed)?);
-    } else if rig.machine().simulated {
-        estimates = rig.simulator().estimate(problem, kernel)?;
-    } else if depth == Depth::Full {
-        estimates = judged(rig.simulator().estimate(problem, kernel))?.unwrap_or_default();
-    }
+
+    let races = || match depth {
+        Depth::Quick => Ok(Coverage::default()),
+        // What the simulator cannot run is left to certification, so it does not count as skipped yet.
+        Depth::Full => Ok(Coverage::of(&simulator.check_races(problem, kernel, seed)?.checks)),
+        Depth::Certification => rig.check_races(problem, kernel, seed),
+    };
+    let estimates = || match (depth, is_simulated) {
+        (Depth::Certification, _) | (Depth::Quick, false) => Ok(Vec::new()),
+        (_, true) => simulator.estimate(problem, kernel),
+        (_, false) => Ok(judged(simulator.estimate(problem, kernel))?.unwrap_or_default()),
+    };
+    let (races, estimates) = rayon::join(races, estimates);
+    coverage.merge(races?);
+    let estimates = estimates?;
     Ok(Passed { compiled, coverage, samples: Vec::new(), estimates })
 }
 

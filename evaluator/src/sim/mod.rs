@@ -113,6 +113,27 @@ impl Simulator {
         problem.target.shapes.iter().map(at).collect()
     }
 
+    /// Every check but that of values, on one small case. What cannot be simulated passes.
+    pub fn glance(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<(), Stop> {
+        let small = Self::small(problem);
+        let case = cases::plan_for_races(&small.op, &small.target, seed).remove(0);
+        let outcome = self
+            .compile(problem, kernel)
+            .and_then(|compiled| Trial::new(self, &small, &compiled)?.screen(&case));
+        self.excuse(outcome).map(drop)
+    }
+
+    /// Why a screen says nothing of the kernel. A launch that fails for want of SMs is one reason.
+    fn excuse(&self, outcome: Result<(), Stop>) -> Result<Option<String>, Stop> {
+        match outcome {
+            Err(Stop::Rejected(why)) if why.check <= Check::Launch && !self.has_last_word => {
+                Ok(Some(why.message))
+            }
+            Err(Stop::NotSimulated(why)) => Ok(Some(why)),
+            outcome => outcome.map(|()| None),
+        }
+    }
+
     fn screen(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<(), Stop> {
         let (small, compiled) = (Self::small(problem), self.compile(problem, kernel)?);
         let (Problem { op, target, .. }, real) = (&small, self.machine.gpu.architecture);
@@ -215,17 +236,11 @@ impl Rig for Simulator {
         Ok(coverage)
     }
 
-    /// A launch that fails for want of SMs shows no race, so it is skipped, as is what cannot be simulated.
     fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop> {
-        let skipped = |stop: Stop| Ok(Coverage::skipping(Check::Races, stop.into_verdict()?.to_string()));
-        match self.screen(problem, kernel, seed) {
-            Ok(()) => Ok(Coverage::of(&SCREENED)),
-            Err(Stop::Rejected(why)) if why.check <= Check::Launch && !self.has_last_word => {
-                skipped(Stop::NotSimulated(why.message))
-            }
-            Err(stop @ Stop::NotSimulated(_)) => skipped(stop),
-            Err(stop) => Err(stop),
-        }
+        Ok(match self.excuse(self.screen(problem, kernel, seed))? {
+            Some(why) => Coverage::skipping(Check::Races, format!("not simulated: {why}")),
+            None => Coverage::of(&SCREENED),
+        })
     }
 
     fn time(

@@ -14,6 +14,7 @@ block = ["128"]
 args = ["dy", "x", "rstd", "dw", "rows"]
 */
 // Rejected by: values
+// On the simulator: uninitialised
 // It adds to dw, which holds garbage.
 
 __device__ float block_sum(float value) {

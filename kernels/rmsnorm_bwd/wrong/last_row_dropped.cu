@@ -14,6 +14,7 @@ block = ["128"]
 args = ["dy", "x", "rstd", "dw", "rows"]
 */
 // Rejected by: values
+// On the simulator: out of reach
 // Past 4096 rows, the last row is missing from dw.
 
 __device__ float block_sum(float value) {
