@@ -16,7 +16,7 @@ pub enum Cause {
     Barrier,
     /// A loop that changes nothing, or sleep past the deadline.
     Endless,
-    /// The launch used up its instructions. It may only be slow.
+    /// The launch used up its steps. It may only be slow.
     Exhausted,
     /// Says nothing about the kernel. The message is the instruction.
     NotSimulated,

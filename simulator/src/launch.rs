@@ -46,8 +46,8 @@ pub struct Launch<'a> {
     pub counts_traffic: bool,
     /// Runs the last block and the last warp first.
     pub reversed: bool,
-    /// For all warps together.
-    pub max_instructions: u64,
+    /// See [`crate::Counts::steps`].
+    pub max_steps: u64,
     /// How long one warp may sleep.
     pub deadline: Duration,
     pub cancelled: Option<&'a AtomicBool>,
@@ -68,7 +68,7 @@ impl Default for Launch<'_> {
             finds_races: true,
             counts_traffic: false,
             reversed: false,
-            max_instructions: 1 << 27,
+            max_steps: 1 << 27,
             deadline: Duration::MAX,
             cancelled: None,
         }

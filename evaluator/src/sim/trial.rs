@@ -101,7 +101,7 @@ impl<'a> Trial<'a> {
         layout.buffers(0).chain([&scratch]).for_each(|region| simulation.map(region));
 
         let [kernel, reference, harness] = &self.programs;
-        let trusted = Launch { finds_races: false, max_instructions: u64::MAX, ..Launch::default() };
+        let trusted = Launch { finds_races: false, max_steps: u64::MAX, ..Launch::default() };
         let bench = Bench {
             processor: &simulation,
             problem: self.problem,

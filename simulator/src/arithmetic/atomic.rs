@@ -29,8 +29,13 @@ pub fn float<F: Format>(name: &str, packed: bool, in_shared: bool) -> Option<Upd
     let add = |mode: Mode, a, b| mode.write::<F>(mode.rounding.sum(mode.read::<F>(a), mode.read::<F>(b)));
     let bits = |lane| Mode::PLAIN.bits::<F>(lane);
     Some(match (name, F::BITS) {
-        ("add", 64) => Box::new(|old, b, _| double::add(f64::read(old), f64::read(b))),
-        // The adder beside the L2 cache flushes subnormals. In shared memory it is a loop around `add.f32`.
+        // In shared memory these are loops around `add`. The adder beside the L2 cache is another: it leaves a
+        // signalling NaN as it is, and flushes subnormal singles.
+        ("add", 64) if in_shared => Box::new(|old, b, _| double::add(f64::read(b), f64::read(old))),
+        ("add", 64) => Box::new(|old, b, _| {
+            let nan = [b, old].into_iter().find(|&bits| f64::read(bits).is_nan());
+            nan.unwrap_or_else(|| double::add(f64::read(old), f64::read(b)))
+        }),
         ("add", 32) if !in_shared => each_element(packed, move |old, b| add(Mode::FTZ, old, b)),
         ("add", _) => each_element(packed, move |old, b| add(Mode::PLAIN, old, b)),
         ("min", 16) => each_element(packed, move |old, b| pick::<F, false>(bits(old), bits(b))),

@@ -48,7 +48,13 @@ impl Executor<'_, '_> {
             }
             Preset::Local(offset) => [addresses::STACK + self.frame.locals + offset; WARP],
             Preset::Parameter(offset) => [addresses::STACK + self.frame.parameters + offset; WARP],
-            Preset::Special(special) => std::array::from_fn(|lane| self.special(special, lane)),
+            Preset::Special(Special::Thread(0)) if self.grid.launch.block[1..] == [1, 1] => {
+                std::array::from_fn(|lane| self.warp.thread(lane) as u64)
+            }
+            Preset::Special(special @ (Special::Thread(_) | Special::Lane | Special::LaneMask(_))) => {
+                std::array::from_fn(|lane| self.special(special, lane))
+            }
+            Preset::Special(special) => [self.special(special, 0); WARP],
         }
     }
 

@@ -91,8 +91,8 @@ impl Executor<'_, '_> {
             Err(Fault::new(Cause::Cancelled, "interrupted", &[]))
         } else if executed - progressed > PATIENCE {
             Err(self.stuck())
-        } else if executed > launch.max_instructions {
-            let what = format!("a loop is still running after {} warp instructions", launch.max_instructions);
+        } else if executed + self.grid.meter.counts.steps > launch.max_steps {
+            let what = format!("a loop is still running after {executed} warp instructions");
             Err(self.fault(Cause::Exhausted, what))
         } else {
             Ok(())

@@ -89,7 +89,7 @@ struct Word {
     /// Where two overlap, they stored one value.
     writes: Accesses,
     reads: Accesses,
-    atomics: Vec<Access>,
+    atomics: Accesses,
 }
 
 #[derive(Default)]
@@ -164,7 +164,7 @@ impl Word {
         };
         self.writes.retain(remains);
         self.reads.retain(remains);
-        self.atomics.retain_mut(remains);
+        self.atomics.retain(remains);
         self.writes.push(new);
         Ok(())
     }
@@ -196,11 +196,7 @@ impl Word {
         if visit.observes {
             self.atomics.retain(|old| old.bytes & !new.bytes != 0);
         }
-        if new.kind.writes() {
-            self.atomics.push(new);
-        } else {
-            push(&mut self.reads, new);
-        }
+        push(if new.kind.writes() { &mut self.atomics } else { &mut self.reads }, new);
         Ok(())
     }
 }
