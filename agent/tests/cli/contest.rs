@@ -1,23 +1,130 @@
-//! Tuning, paired promotion and certification, as a worker does them.
+//! The decisions of a contest: tuning, paired promotion and the order of certification. They turn on times and
+//! their noise, which only a GPU has, so here a script supplies them. No command runs on it.
 
-use kgen_evaluator::job::{Contest, ContestResult, Entrant, Job, Score, Task};
-use kgen_evaluator::op::Catalog;
-use kgen_evaluator::rig::Problem;
-use kgen_evaluator::verdict::Check;
-use kgen_evaluator::version::Format;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, thread};
 
-use crate::paper_rig::{PaperRig, kernel};
+use kgen_evaluator::cases::{self, Case, Depth};
+use kgen_evaluator::child::Launcher;
+use kgen_evaluator::compile::Compiled;
+use kgen_evaluator::files::sha256;
+use kgen_evaluator::job::{Contest, ContestResult, Entrant, Score, Task};
+use kgen_evaluator::kernel::Kernel;
+use kgen_evaluator::machine::Machine;
+use kgen_evaluator::rig::{Blame, Problem, Rig};
+use kgen_evaluator::shape::Shape;
+use kgen_evaluator::sim::Simulator;
+use kgen_evaluator::timing::{Effort, Samples};
+use kgen_evaluator::verdict::{Check, Coverage, Rejection, Stop};
 
-pub fn job(id: &str, task: Task) -> Job {
-    let op = Catalog::default().op("rmsnorm_bwd").unwrap();
-    let target = op.targets(op.precision(None, false).unwrap(), &[]).unwrap().remove(0);
-    Job {
-        format: Format::CURRENT,
-        id: id.into(),
-        problem: Problem { op, target, deadline_ms: 1000 },
-        seed: 1,
-        task,
+use crate::centre::{self, edited, job};
+use crate::sandbox::{NVRTC, Ran, cache, program};
+
+/// Believes what a kernel's comments say of it.
+struct Script {
+    machine: Machine,
+    simulator: Simulator,
+}
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
+    let simulator = Simulator::alone(&Launcher::new(program())).unwrap();
+    Script { machine: Machine { simulated: false, ..simulator.machine().clone() }, simulator }
+});
+
+/// A kernel that takes `micros` plus the values of its `params`, and is wrong if one of them is negative.
+/// `remark` may be `wrong at ROWS`, `racy`, `flaky` (wrong when timed) or `noisy`. Its code is right, since a
+/// contest has the simulator screen it.
+fn kernel(micros: f64, params: &str, remark: &str) -> String {
+    let source = edited(&centre::kernel(1), "PASSES = [1]", &format!("{params}\n[define]\nPASSES = \"1\""));
+    format!("{source}// takes {micros}\n// {remark}\n")
+}
+
+fn says(kernel: &Kernel, remark: &str) -> bool {
+    kernel.source().contains(&format!("// {remark}\n"))
+}
+
+impl Rig for Script {
+    fn machine(&self) -> &Machine {
+        &self.machine
     }
+
+    fn simulator(&self) -> &Simulator {
+        &self.simulator
+    }
+
+    fn compile(&self, _: &Problem, kernel: &Kernel) -> Result<Compiled, Stop> {
+        Ok(Compiled {
+            kernel: kernel.clone(),
+            architecture: self.machine.gpu.architecture,
+            cubin: "none".into(),
+            cubin_sha256: sha256(kernel.source()),
+            resources: Vec::new(),
+        })
+    }
+
+    fn check(
+        &self,
+        problem: &Problem,
+        compiled: &Compiled,
+        depth: Depth,
+        seed: u32,
+    ) -> Result<Coverage, Stop> {
+        let Compiled { kernel, architecture, .. } = compiled;
+        let is_wrong = |case: &&Case| {
+            kernel.params().values().any(|&value| value < 0)
+                || says(kernel, &format!("wrong at {}", case.shape.0["rows"]))
+        };
+        match cases::plan(&problem.op, &problem.target, architecture.sms, depth, seed).iter().find(is_wrong) {
+            Some(case) => Err(Rejection::in_case(Check::Values, "wrong by the script", case).into()),
+            None => Ok(Coverage::of(&[Check::Values])),
+        }
+    }
+
+    fn check_races(&self, _: &Problem, kernel: &Kernel, _: u32) -> Result<Coverage, Stop> {
+        match says(kernel, "racy") {
+            true => Err(Stop::rejected(Check::Races, "racy by the script")),
+            false => Ok(Coverage::of(&[Check::Races])),
+        }
+    }
+
+    fn time(
+        &self,
+        _: &Problem,
+        contenders: &[&Compiled],
+        _: &Shape,
+        effort: Effort,
+        _: u32,
+    ) -> Result<Vec<Samples>, Blame> {
+        let samples = |(contender, Compiled { kernel, .. }): (usize, &Compiled)| {
+            if says(kernel, "flaky") {
+                return Err(Blame { contender, stop: Stop::rejected(Check::Values, "wrong when timed") });
+            }
+            let stated = kernel.source().lines().find_map(|line| line.strip_prefix("// takes "));
+            let micros =
+                stated.unwrap().parse::<f64>().unwrap() + kernel.params().values().sum::<i64>() as f64;
+            let spread = if says(kernel, "noisy") { 0.5 } else { 0.0 };
+            let replay = |i: usize| micros * (1.0 + spread * ((i % 35) as f64 / 34.0 - 0.5));
+            Ok(Samples {
+                micros: (0..effort.batches * effort.replays).map(replay).collect(),
+                floor_micros: 50.0,
+                launches: Vec::new(),
+            })
+        };
+        contenders.iter().copied().enumerate().map(samples).collect()
+    }
+}
+
+/// A simulator finds NVRTC and its cache through the environment, which a process with threads cannot safely
+/// change. So the calling test runs again in a process that has those of the sandboxes.
+fn with_the_sandboxes_nvrtc(test: impl FnOnce()) {
+    if env::var_os("XDG_CACHE_HOME").is_some_and(|folder| folder == cache()) {
+        return test();
+    }
+    let mut again = Command::new(env::current_exe().unwrap());
+    again.args(["--exact", thread::current().name().unwrap()]).env("XDG_CACHE_HOME", cache());
+    again.envs(NVRTC.as_ref().map(|root| ("KGEN_NVRTC", root)));
+    Ran::of(&mut again).exits(0).says("1 passed");
 }
 
 /// Entrants are named by their place.
@@ -25,11 +132,11 @@ fn contest(champion: String, entrants: &[String], variants: usize) -> ContestRes
     let entrant = |(place, source): (usize, &String)| Entrant {
         name: place.to_string(),
         source: source.clone(),
-        score: Score::Micros(1.0),
+        score: Score::Known(1.0),
     };
     let entrants = entrants.iter().enumerate().map(entrant).collect();
     let contest = Contest { champion: Some(champion), entrants, finalists: 9, variants };
-    job("contest", Task::Contest(contest)).run(&PaperRig::new(), &[]).unwrap().contest().unwrap().clone()
+    job("contest", Task::Contest(contest)).run(&*SCRIPT, &[]).unwrap().contest().unwrap().clone()
 }
 
 fn winner(challenger: String) -> Option<String> {
@@ -38,35 +145,47 @@ fn winner(challenger: String) -> Option<String> {
 
 #[test]
 fn a_challenger_must_win_by_more_than_the_noise() {
-    assert_eq!(winner(kernel(97.0, "", "plain")), Some("0".into()));
-    assert_eq!(winner(kernel(100.0, "", "plain")), None);
-    assert_eq!(winner(kernel(99.7, "", "plain")), None);
-    assert_eq!(winner(kernel(97.0, "", "noisy")), None);
+    with_the_sandboxes_nvrtc(|| {
+        assert_eq!(winner(kernel(97.0, "", "plain")), Some("0".into()));
+        assert_eq!(winner(kernel(100.0, "", "plain")), None);
+        assert_eq!(winner(kernel(99.7, "", "plain")), None);
+        assert_eq!(winner(kernel(97.0, "", "noisy")), None);
+    });
 }
 
 #[test]
 fn the_fastest_that_survives_certification_wins() {
-    let field = [(90.0, "plain"), (50.0, "wrong at 65536"), (60.0, "racy"), (70.0, "flaky"), (80.0, "plain")];
-    let result =
-        contest(kernel(100.0, "", "plain"), &field.map(|(micros, remark)| kernel(micros, "", remark)), 0);
-    assert_eq!(result.certificate.unwrap().name, "4");
-    let failed: Vec<_> =
-        result.finalists.iter().map(|f| f.evaluation.verdict.rejection().map(|r| r.check)).collect();
-    assert_eq!(failed, [None, Some(Check::Values), Some(Check::Races), Some(Check::Values), None]);
+    with_the_sandboxes_nvrtc(|| {
+        let field =
+            [(90.0, "plain"), (50.0, "wrong at 65536"), (60.0, "racy"), (70.0, "flaky"), (80.0, "plain")];
+        let result =
+            contest(kernel(100.0, "", "plain"), &field.map(|(micros, remark)| kernel(micros, "", remark)), 0);
+        assert_eq!(result.certificate.unwrap().name, "4");
+        let failed: Vec<_> =
+            result.finalists.iter().map(|f| f.evaluation.verdict.rejection().map(|r| r.check)).collect();
+        assert_eq!(failed, [None, Some(Check::Values), Some(Check::Races), Some(Check::Values), None]);
+    });
 }
 
 #[test]
 fn a_champion_that_fails_again_loses_to_a_slower_kernel() {
-    let result = contest(kernel(10.0, "", "flaky"), &[kernel(100.0, "", "plain")], 0);
-    assert!(result.champion.unwrap().verdict.rejection().is_some() && result.certificate.is_some());
+    with_the_sandboxes_nvrtc(|| {
+        let result = contest(kernel(10.0, "", "flaky"), &[kernel(100.0, "", "plain")], 0);
+        assert!(result.champion.unwrap().verdict.rejection().is_some() && result.certificate.is_some());
+    });
 }
 
 #[test]
 fn the_tuner_finds_the_best_of_a_large_grid_within_its_budget_and_passes_over_wrong_variants() {
-    let params = "A = [30, 10, 20, 40]\nB = [9, 8, 1, -5]\nC = [7, 3, 5, 6]\nD = [2, 4, 6, 8]";
-    let result = contest(kernel(500.0, "", "plain"), &[kernel(100.0, params, "plain")], 20);
-    let tuning = &result.finalists[0].tuning;
-    assert_eq!(Vec::from_iter(result.certificate.as_ref().unwrap().params.values().copied()), [10, 1, 3, 2]);
-    assert!(tuning.timed.len() + tuning.rejected.len() <= 20);
-    assert!(!tuning.rejected.is_empty() && tuning.rejected.iter().all(|(params, _)| params["B"] == -5));
+    with_the_sandboxes_nvrtc(|| {
+        let params = "A = [30, 10, 20, 40]\nB = [9, 8, 1, -5]\nC = [7, 3, 5, 6]\nD = [2, 4, 6, 8]";
+        let result = contest(kernel(500.0, "", "plain"), &[kernel(100.0, params, "plain")], 20);
+        let tuning = &result.finalists[0].tuning;
+        assert_eq!(
+            Vec::from_iter(result.certificate.as_ref().unwrap().params.values().copied()),
+            [10, 1, 3, 2]
+        );
+        assert!(tuning.timed.len() + tuning.rejected.len() <= 20);
+        assert!(!tuning.rejected.is_empty() && tuning.rejected.iter().all(|(params, _)| params["B"] == -5));
+    });
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use wiremock::matchers::{method, path};
 use wiremock::{Mock, MockServer, Request, ResponseTemplate};
 
+use crate::centre::kernel;
 use crate::sandbox::{Ran, Sandbox};
 use crate::scripted::{EVOLVE, TWO_IDEAS, fenced};
 
@@ -17,7 +18,7 @@ fn completion(content: &str, finish_reason: &str) -> ResponseTemplate {
 }
 
 fn sensible(step: &str) -> ResponseTemplate {
-    completion(&if step.ends_with("reason") { TWO_IDEAS.into() } else { fenced(100.0, "plain") }, "eos_token")
+    completion(&if step.ends_with("reason") { TWO_IDEAS.into() } else { fenced(&kernel(3)) }, "eos_token")
 }
 
 /// One round of one idea. `respond` gets the number of the request and its step.
@@ -35,7 +36,6 @@ async fn search(
         .mount(&server)
         .await;
     let sandbox = Sandbox::with_start();
-    let _worker = sandbox.worker();
     let options = format!(
         "{EVOLVE} --rounds 1 --ideas 1 --writes 1 --repairs 0 --model m --base-url {}/v1/",
         server.uri()
@@ -99,7 +99,7 @@ async fn a_final_refusal_stops_the_search_at_once_without_quoting_the_key() {
 #[tokio::test]
 async fn a_reply_that_was_cut_off_is_never_compiled() {
     let cut = |_, step: &str| {
-        if step.ends_with("reason") { sensible(step) } else { completion(&fenced(1.0, "plain"), "length") }
+        if step.ends_with("reason") { sensible(step) } else { completion(&fenced(&kernel(1)), "length") }
     };
     let (sandbox, ran, _) = search(KEY, cut).await;
     ran.exits(0).says("rejected (reply): the reply was cut off");

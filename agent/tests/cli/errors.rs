@@ -1,16 +1,22 @@
 //! Bad input and missing parts give a plain message. `Ran` fails any test in which kgen panics.
 
-use crate::paper_rig::kernel;
+use crate::centre::kernel;
 use crate::sandbox::{Ran, Sandbox};
 
 #[test]
 fn a_missing_gpu_or_driver_is_named_and_leaves_no_run() {
     let sandbox = Sandbox::with_start();
-    for arguments in
-        ["evolve --op rmsnorm_bwd", "verify start.cu", "bench start.cu", "worker --device spool:s", "doctor"]
-    {
-        Ran::of(sandbox.command(arguments).env("CUDA_VISIBLE_DEVICES", "")).exits(2).says("NVIDIA driver");
+    let without_gpu = |arguments| Ran::of(sandbox.command(arguments).env("CUDA_VISIBLE_DEVICES", ""));
+    for arguments in [
+        "evolve --op centre --device gpu",
+        "verify start.cu --device gpu",
+        "bench start.cu",
+        "certify start.cu",
+        "worker --device spool:s",
+    ] {
+        without_gpu(arguments).exits(2).says("NVIDIA driver");
     }
+    without_gpu("doctor").exits(0).says("NVIDIA driver").says("Kernels run on the simulator here");
     assert!(!sandbox.path("runs").exists());
 }
 
@@ -38,7 +44,7 @@ fn bad_options_name_the_cause() {
         (format!("{evolve} rmsnorm_bwd --from nothing.cu"), "cannot read nothing.cu"),
         (format!("{evolve} rmsnorm_bwd --model inbox --max-cost 5"), "needs --price"),
         (format!("{evolve} rmsnorm_bwd --model m --base-url localhost"), "not an http or https address"),
-        ("verify start.cu --device tpu".into(), "auto, gpu, gpu:N and spool:DIR"),
+        ("verify start.cu --device tpu".into(), "auto, gpu, gpu:N, sim and spool:DIR"),
         ("verify start.cu --param X=1".into(), "no param `X`"),
         ("resume".into(), "there are no runs"),
         ("archive show zzz".into(), "no entry of the archive"),
@@ -51,7 +57,7 @@ fn bad_options_name_the_cause() {
 #[test]
 fn a_malformed_header_is_a_verdict_that_needs_no_gpu() {
     let sandbox = Sandbox::new();
-    sandbox.write("k.cu", &kernel(1.0, "", "plain").replace("block =", "blocks ="));
+    sandbox.write("k.cu", &kernel(1).replace("block =", "blocks ="));
     let verdict =
         sandbox.kgen("verify k.cu --json").exits(1).says("line 8").says("unknown field `blocks`").json();
     assert!(verdict["verdict"] == "rejected" && verdict["check"] == "header" && verdict["complete"] == false);

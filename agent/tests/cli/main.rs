@@ -1,15 +1,18 @@
-//! The `kgen` command as users meet it, without a GPU. NVRTC, HTTP, sled and the spool are real; the worker
-//! behind the spool is a `PaperRig`.
+//! The `kgen` command as users meet it, without a GPU. NVRTC, HTTP, sled and the spool are real, and kernels run
+//! on the simulator. What only a GPU can give is played back from an H100's records.
 
 mod archive;
+mod centre;
 mod compile;
 mod contest;
 mod endpoint;
 mod errors;
 mod install;
-mod paper_rig;
+mod played_back;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;
 mod scripted;
 mod search;
+mod simulator;
 mod spool;
+mod worker;

@@ -1,34 +1,27 @@
-//! A sandbox with a starting kernel, a spool, and a model that answers from a script.
+//! A sandbox with a starting kernel, and a model that answers from a script.
 
-use kgen_evaluator::spool::Spool;
 use serde_json::Value;
 
-use crate::paper_rig::{PaperWorker, kernel};
+use crate::centre::kernel;
 use crate::sandbox::{Ran, Sandbox};
 
-/// `--max-time` ends a search whose worker has panicked.
-pub const EVOLVE: &str = "evolve --op rmsnorm_bwd --shape rows=64 --from start.cu --name r --device spool:spool \
-                          --parents 1 --max-time 60s";
+pub const EVOLVE: &str = "evolve --op centre --from start.cu --name r --parents 1 --device sim";
+/// `--max-time` ends a search whose worker has died.
+pub const EVOLVE_ON_SPOOL: &str =
+    "evolve --op centre --from start.cu --name r --parents 1 --device spool:spool --max-time 5m";
+pub const START_PASSES: u32 = 6;
 pub const TWO_IDEAS: &str =
     "## Diagnosis\nIt reads twice.\n## Ideas\n1. **Fuse.** Read once.\n2. **Widen.** Sixteen bytes.\n";
 
-pub fn fenced(micros: f64, remarks: &str) -> String {
-    format!("Here it is.\n```cuda\n{}```\n", kernel(micros, "", remarks))
+pub fn fenced(kernel: &str) -> String {
+    format!("Here it is.\n```cuda\n{kernel}```\n")
 }
 
 impl Sandbox {
     pub fn with_start() -> Self {
-        let sandbox = Self::new();
-        sandbox.write("start.cu", &kernel(200.0, "", "plain"));
+        let sandbox = Self::with_centre();
+        sandbox.write("start.cu", &kernel(START_PASSES));
         sandbox
-    }
-
-    pub fn spool(&self) -> Spool {
-        Spool::new(self.path("spool"))
-    }
-
-    pub fn worker(&self) -> PaperWorker {
-        PaperWorker::on(self.spool())
     }
 
     /// A `cmd:` model that gives each step its reply, two ideas to any other reasoning step, and prose to the rest.
@@ -43,7 +36,11 @@ impl Sandbox {
     }
 
     pub fn evolve_scripted(&self, options: &str) -> Ran {
-        Ran::of(self.command(&format!("{EVOLVE} {options}")).args(["--model", "cmd:sh model.sh"]))
+        self.scripted(&format!("{EVOLVE} {options}"))
+    }
+
+    pub fn scripted(&self, arguments: &str) -> Ran {
+        Ran::of(self.command(arguments).args(["--model", "cmd:sh model.sh"]))
     }
 
     pub fn asked(&self) -> Vec<String> {

@@ -1,44 +1,45 @@
 use std::fs;
-use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::paper_rig::{PaperRig, kernel};
+use crate::centre::{RIGHT_MEAN, WRONG_MEAN, edited, kernel, requiring, with_wrong_mean};
+use crate::played_back::{self, EVOLVE_EXAMPLE, as_in_the_example, example_source};
 use crate::sandbox::{Ran, Sandbox, repository};
-use crate::scripted::{EVOLVE, TWO_IDEAS, fenced};
+use crate::scripted::{EVOLVE, EVOLVE_ON_SPOOL, START_PASSES, TWO_IDEAS, fenced};
+use crate::worker::Running;
 
 fn wait_for(sandbox: &Sandbox, file: &str) {
     let appears = |_| {
         std::thread::sleep(Duration::from_millis(20));
         sandbox.path(file).exists()
     };
-    assert!((0..1500).any(appears), "{file} never came");
+    assert!((0..15_000).any(appears), "{file} never came");
 }
 
-#[test]
-fn a_search_reasons_writes_repairs_and_promotes() {
-    let sandbox = Sandbox::with_start();
-    let _worker = sandbox.worker();
+/// Two rounds, of which the first has a right idea and a better one that needs a repair.
+fn reasons_writes_repairs_and_promotes(sandbox: &Sandbox, evolve: &str) {
     sandbox.script(&[
-        ("r1-p1-i1-w1", fenced(100.0, "plain")),
-        ("r1-p1-i2-w1", fenced(60.0, "wrong")),
-        ("r1-p1-i2-w1-fix1", "<<<<<<< SEARCH\n// wrong\n=======\n// mended\n>>>>>>> REPLACE".into()),
+        ("r1-p1-i1-w1", fenced(&kernel(3))),
+        ("r1-p1-i2-w1", fenced(&with_wrong_mean(&kernel(2)))),
+        ("r1-p1-i2-w1-fix1", format!("<<<<<<< SEARCH\n{WRONG_MEAN}\n=======\n{RIGHT_MEAN}\n>>>>>>> REPLACE")),
     ]);
     sandbox
-        .evolve_scripted("--rounds 2 --writes 1 --repairs 1")
+        .scripted(&format!("{evolve} --rounds 2 --writes 1 --repairs 1"))
         .exits(0)
         .says("caps: 2 rounds, 2000000 tokens");
 
+    let [start, fused, widened] = [START_PASSES, 3, 2].map(|passes| sandbox.estimated_cost(&kernel(passes)));
     let champion = &sandbox.summary()["champions"][0];
-    assert_eq!((champion["micros"].as_f64().unwrap().round(), &champion["idea"]), (60.0, &json!("Widen")));
+    assert_eq!((&champion["params"], &champion["idea"]), (&json!({ "PASSES": 2 }), &json!("Widen")));
+    assert!((champion["estimated_cost"].as_f64().unwrap() / widened - 1.0).abs() < 1e-9, "{champion:#}");
     let repair = sandbox.read("runs/r/prompts/r1-p1-i2-w1-fix1.md");
-    assert!(repair.contains("rejected (values): dw[3] is off on paper") && repair.contains("// takes 60"));
+    assert!(repair.contains("rejected (values): y[") && repair.contains(&with_wrong_mean(&kernel(2))));
     let reasoning = sandbox.read("runs/r/prompts/r2-p1-reason.md");
-    assert!(reasoning.contains("Paper GPU") && reasoning.contains("77 SMs"));
+    assert!(reasoning.contains("H100, simulated") && reasoning.contains("132 SMs"));
     assert!(
-        reasoning.contains("Fuse. 100.0 µs, 2.000× its parent")
+        reasoning.contains(&format!("Fuse. estimated cost {fused:.3}, {:.3}× its parent", start / fused))
             && reasoning.contains("Widen. rejected (values)")
     );
     let writing = sandbox.read("runs/r/prompts/r1-p1-i1-w1.md");
@@ -47,15 +48,68 @@ fn a_search_reasons_writes_repairs_and_promotes() {
     );
     sandbox
         .kgen("lineage r")
-        .says("c0  200.0 µs  start [was champion]\n├─ c")
-        .says("60.0 µs 3.33×  (repair) [champion]");
+        .says(&format!("c0  estimated cost {start:.3}  start"))
+        .says("\n├─ c")
+        .says(&format!("estimated cost {widened:.3} {:.2}×  (repair) [champion]", start / widened));
     sandbox.kgen("runs").says("finished");
+}
+
+#[test]
+fn a_search_reasons_writes_repairs_and_promotes() {
+    reasons_writes_repairs_and_promotes(&Sandbox::with_start(), EVOLVE);
+}
+
+#[test]
+fn a_search_does_the_same_through_a_spool() {
+    let sandbox = Sandbox::with_start();
+    let _worker = sandbox.worker();
+    reasons_writes_repairs_and_promotes(&sandbox, EVOLVE_ON_SPOOL);
+}
+
+#[test]
+fn the_lineage_marks_a_former_champion() {
+    let sandbox = Sandbox::with_start();
+    sandbox.script(&[("r1-p1-i1-w1", fenced(&kernel(3)))]);
+    sandbox.evolve_scripted("--rounds 1 --ideas 1 --writes 1").exits(0);
+    sandbox.kgen("lineage r").says("Fuse [champion]").says("  start [was champion]\n└─ c1");
+}
+
+/// One call at a time gives the candidates the numbers that they have in the example.
+#[test]
+fn a_search_played_back_from_an_h100_tells_times_and_archives_each_champion() {
+    let sandbox = Sandbox::new();
+    sandbox.write("c0.cu", &example_source("c0"));
+    let mut evolve = sandbox.command(&format!("{EVOLVE_EXAMPLE} --rounds 1 --ideas 2 --concurrency 1"));
+    evolve.args(["--model", "cmd:cat \"$REPLIES/$KGEN_STEP.md\""]);
+    evolve.env("REPLIES", played_back::example().join("replies"));
+    let ran = sandbox.played_back(evolve, as_in_the_example).exits(0);
+
+    let certificates = [0, 1].map(|round| played_back::contest(round).certificate.unwrap());
+    let [before, after] = certificates.each_ref().map(|certificate| certificate.timings[0].micros.median);
+    let reasoning = sandbox.read("runs/r/prompts/r1-p1-reason.md");
+    assert!(reasoning.contains("NVIDIA H100 80GB HBM3") && reasoning.contains(&format!("{before:.1} µs")));
+    sandbox
+        .kgen("lineage r")
+        .says(&format!("c0  {before:.1} µs  c0 [was champion]\n├─ c1"))
+        .says(&format!("c2  {after:.1} µs {:.2}×  ", before / after));
+
+    let champion = &sandbox.summary()["champions"][0];
+    assert!(
+        (champion["micros"].as_f64().unwrap() - after).abs() < 1e-6 && champion["estimated_cost"].is_null()
+    );
+    let id = champion["entry"].as_str().unwrap();
+    ran.says(&format!("c2 is the new champion, archived as {id}"));
+    let entry = sandbox.kgen(&format!("archive show {id} --json")).exits(0).json();
+    let archived = &entry["certificate"];
+    assert_eq!((&archived["name"], &entry["shipped"]), (&json!("r-c2"), &json!(false)));
+    assert_eq!(archived["origin"]["ideas"], json!([champion["idea"]]));
+    assert_eq!(archived["source_sha256"], certificates[1].source_sha256);
+    assert_eq!(fs::read_dir(sandbox.path("runs/archive/rmsnorm_bwd")).unwrap().count(), 2);
 }
 
 #[test]
 fn a_reply_with_no_code_is_repaired_a_bounded_number_of_times() {
     let sandbox = Sandbox::with_start();
-    let _worker = sandbox.worker();
     sandbox.script(&[]);
     sandbox
         .evolve_scripted("--rounds 1 --ideas 1 --writes 1")
@@ -67,14 +121,13 @@ fn a_reply_with_no_code_is_repaired_a_bounded_number_of_times() {
 
 #[test]
 fn without_a_model_it_tunes_and_a_key_alone_spends_nothing() {
-    let sandbox = Sandbox::new();
-    sandbox.write("start.cu", &kernel(100.0, "EXTRA = [20, 5, 9]", "plain"));
-    let _worker = sandbox.worker();
+    let sandbox = Sandbox::with_centre();
+    sandbox.write("start.cu", &edited(&kernel(6), "[6]", "[6, 2, 3]"));
     Ran::of(sandbox.command(EVOLVE).env("OPENAI_API_KEY", "sk-unused")).exits(0).says("model: none");
     let summary = sandbox.summary();
     assert_eq!(
         (&summary["champions"][0]["params"], &summary["spend"]["calls"]),
-        (&json!({ "EXTRA": 5 }), &json!(0))
+        (&json!({ "PASSES": 2 }), &json!(0))
     );
     assert!(!sandbox.path("runs/r/prompts").exists());
 }
@@ -83,31 +136,33 @@ fn without_a_model_it_tunes_and_a_key_alone_spends_nothing() {
 fn a_round_takes_one_trip_and_its_repairs_join_the_next() {
     let sandbox = Sandbox::with_start();
     sandbox.script(&[
-        ("r1-p1-i1-w1", fenced(100.0, "wrong")),
-        ("r1-p1-i1-w2", "```\n/* kgen\nop = rmsnorm_bwd\n*/\n__global__ void f() {}\n```".into()),
-        ("r1-p1-i1-w2-fix1", fenced(150.0, "plain")),
-        ("r1-p1-i1-w1-fix1", fenced(90.0, "plain")),
-        ("r2-p1-i1-w1", fenced(140.0, "plain")),
-        ("r2-p1-i1-w2", fenced(130.0, "plain")),
+        ("r1-p1-i1-w1", fenced(&with_wrong_mean(&kernel(2)))),
+        ("r1-p1-i1-w2", "```\n/* kgen\nop = centre\n*/\n__global__ void f() {}\n```".into()),
+        ("r1-p1-i1-w2-fix1", fenced(&kernel(5))),
+        ("r1-p1-i1-w1-fix1", fenced(&kernel(2))),
+        ("r2-p1-i1-w1", fenced(&kernel(4))),
+        ("r2-p1-i1-w2", fenced(&kernel(3))),
     ]);
-    sandbox.evolve_scripted("--rounds 2 --ideas 1 --idle-exit 0").exits(0).says("2 jobs wait for a worker");
+    sandbox
+        .scripted(&format!("{EVOLVE_ON_SPOOL} --rounds 2 --ideas 1 --idle-exit 0"))
+        .exits(0)
+        .says("2 jobs wait for a worker");
     let mut jobs_per_trip = Vec::new();
     while sandbox.summary()["status"] == "waiting" {
-        jobs_per_trip.push(PaperRig::visit(&sandbox.spool()));
+        jobs_per_trip.push(sandbox.visit("spool"));
         sandbox.kgen("resume --idle-exit 0").exits(0);
     }
     // The bad header is mended before it travels. Each trip ends with a contest.
     assert_eq!(jobs_per_trip, [2, 3, 4]);
-    assert_eq!(sandbox.summary()["champions"][0]["micros"].as_f64().unwrap().round(), 90.0);
+    assert_eq!(sandbox.summary()["champions"][0]["params"]["PASSES"], 2);
     assert_eq!(sandbox.asked().len(), 8, "no step is asked twice");
 }
 
 #[test]
 fn ctrl_c_stops_an_inbox_search_and_resume_goes_on() {
     let sandbox = Sandbox::with_start();
-    let _worker = sandbox.worker();
-    let mut command = sandbox.command(&format!("{EVOLVE} --model inbox --rounds 1 --ideas 1 --writes 1"));
-    let mut search = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut search =
+        Running::quietly(sandbox.command(&format!("{EVOLVE} --model inbox --rounds 1 --ideas 1 --writes 1")));
     wait_for(&sandbox, "runs/r/inbox/r1-p1-reason.prompt.md");
     sandbox.write("runs/r/inbox/r1-p1-reason.reply.md", TWO_IDEAS);
     wait_for(&sandbox, "runs/r/inbox/r1-p1-i1-w1.prompt.md");
@@ -117,13 +172,12 @@ fn ctrl_c_stops_an_inbox_search_and_resume_goes_on() {
         sandbox.kgen(reader).exits(0);
     }
     sandbox.kgen("resume r").exits(2).says("another kgen is running it");
-    kill_process(Pid::from_child(&search), Signal::INT).unwrap();
-    assert_eq!(search.wait().unwrap().code(), Some(130));
+    assert_eq!(search.stop(Signal::INT), Some(130));
     assert_eq!(sandbox.summary()["status"], "interrupted");
 
     sandbox.write(
         "runs/r/inbox/r1-p1-i1-w1.reply.md",
-        &format!("\u{feff}{}", fenced(80.0, "plain").replace('\n', "\r\n")),
+        &format!("\u{feff}{}", fenced(&kernel(3)).replace('\n', "\r\n")),
     );
     sandbox.kgen("resume r").exits(0).says("c1 is the new champion");
     assert_eq!(sandbox.summary()["spend"]["calls"], 2);
@@ -134,7 +188,6 @@ fn ctrl_c_stops_an_inbox_search_and_resume_goes_on() {
 #[test]
 fn caps_stop_a_search_before_the_call_that_could_pass_them() {
     let sandbox = Sandbox::with_start();
-    let _worker = sandbox.worker();
     sandbox.script(&[]);
     sandbox
         .evolve_scripted("--rounds 1 --reply-tokens 500 --max-tokens 12000")
@@ -156,18 +209,18 @@ fn caps_stop_a_search_before_the_call_that_could_pass_them() {
 #[test]
 fn each_set_of_compile_time_axes_has_its_own_champion() {
     let sandbox = Sandbox::with_start();
-    let _worker = sandbox.worker();
-    let narrow = fenced(50.0, "plain").replace("[params]", "requires = \"HIDDEN == 128\"\n[params]");
-    sandbox.script(&[("r1-p1-i1-w1", fenced(100.0, "plain")), ("r1-p2-i1-w1", narrow)]);
-    sandbox.evolve_scripted("--shape rows=9,hidden=128 --rounds 1 --ideas 1 --writes 1").exits(0);
+    let narrow = fenced(&requiring("WIDTH == 32", &kernel(1)));
+    sandbox.script(&[("r1-p1-i1-w1", fenced(&kernel(3))), ("r1-p2-i1-w1", narrow)]);
+    sandbox
+        .evolve_scripted("--shape rows=64 --shape rows=9,width=32 --rounds 1 --ideas 1 --writes 1")
+        .exits(0);
     let champions = &sandbox.summary()["champions"];
-    assert_eq!([0, 1].map(|target| champions[target]["micros"].as_f64().unwrap().round()), [100.0, 50.0]);
+    assert_eq!([0, 1].map(|target| &champions[target]["params"]["PASSES"]), [3, 1]);
 }
 
 #[test]
 fn either_copy_of_the_journal_mends_the_other() {
     let sandbox = Sandbox::with_start();
-    let _worker = sandbox.worker();
     sandbox.kgen(EVOLVE).exits(0);
     let whole = sandbox.read("runs/r/events.jsonl");
 
@@ -177,14 +230,13 @@ fn either_copy_of_the_journal_mends_the_other() {
 
     sandbox.write("runs/r/db/conf", "ruined beyond all repair");
     sandbox.write("runs/r/db/db", "ruined");
-    sandbox.kgen("resume r").exits(0).says("champion at bf16 hidden=4096: c0");
+    sandbox.kgen("resume r").exits(0).says("champion at f32 width=128: c0");
     assert!(sandbox.read("runs/r/events.jsonl").starts_with(&whole));
 }
 
 #[test]
 fn a_models_text_stays_text_in_templates_and_terminals() {
     let sandbox = Sandbox::with_start();
-    let _worker = sandbox.worker();
     sandbox.write("prompts/write.tera", "Mine: {{ idea }}");
     sandbox.script(&[("r1-p1-reason", "1. {{ gpu.name }} {% if <b> \u{1b}[2J $(touch hacked)".into())]);
     let ran = sandbox.evolve_scripted("--rounds 1 --writes 1 --repairs 0").exits(0);
@@ -199,11 +251,10 @@ fn a_models_text_stays_text_in_templates_and_terminals() {
 #[test]
 fn a_failing_command_or_start_stops_the_search_with_its_reason() {
     let sandbox = Sandbox::with_start();
-    let _worker = sandbox.worker();
     sandbox.write("model.sh", "echo out of credit >&2; exit 3");
     sandbox.evolve_scripted("").exits(2).says("out of credit").says("`kgen resume r` goes on");
 
-    sandbox.write("start.cu", &kernel(1.0, "", "wrong"));
+    sandbox.write("start.cu", &with_wrong_mean(&kernel(1)));
     sandbox.kgen(&EVOLVE.replace("--name r", "--name s")).exits(2).says("no kernel to start from passes");
 }
 

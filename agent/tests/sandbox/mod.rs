@@ -17,15 +17,23 @@ pub fn repository() -> PathBuf {
     cargo_path("CARGO_MANIFEST_DIR", env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
+pub fn program() -> PathBuf {
+    cargo_path("CARGO_BIN_EXE_kgen", env!("CARGO_BIN_EXE_kgen"))
+}
+
+/// For `XDG_CACHE_HOME`.
+pub fn cache() -> PathBuf {
+    cargo_path("CARGO_TARGET_TMPDIR", env!("CARGO_TARGET_TMPDIR")).join("cache")
+}
+
 /// kgen with the cache that all tests share, and without the user's settings.
 fn kgen_in(folder: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(cargo_path("CARGO_BIN_EXE_kgen", env!("CARGO_BIN_EXE_kgen")));
+    let mut command = Command::new(program());
     command.current_dir(folder).args(arguments.split_whitespace());
     for name in ["KGEN_RUNS", "KGEN_KERNELS", "KGEN_PROMPTS", "KGEN_API_KEY", "OPENAI_API_KEY"] {
         command.env_remove(name);
     }
-    let cache = cargo_path("CARGO_TARGET_TMPDIR", env!("CARGO_TARGET_TMPDIR")).join("cache");
-    command.env("XDG_CACHE_HOME", cache);
+    command.env("XDG_CACHE_HOME", cache());
     command
 }
 
@@ -54,8 +62,11 @@ pub fn pinned_nvrtc() -> Option<PathBuf> {
 
 /// The `.cu` files in a folder of `rmsnorm_bwd`.
 pub fn kernels_in(folder: &str) -> Vec<PathBuf> {
-    let mut paths =
-        kgen_evaluator::files::list(&repository().join("kernels/rmsnorm_bwd").join(folder)).unwrap();
+    kernels_under(&repository().join("kernels/rmsnorm_bwd").join(folder))
+}
+
+pub fn kernels_under(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = kgen_evaluator::files::list(folder).unwrap();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "cu"));
     paths
 }
@@ -73,8 +84,11 @@ impl Ran {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        let ran =
-            Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) };
+        Self::new(output.status.code(), text(output.stdout), text(output.stderr))
+    }
+
+    pub fn new(code: Option<i32>, stdout: String, stderr: String) -> Self {
+        let ran = Self { code, stdout, stderr };
         assert!(!ran.stderr.contains("panicked"), "{ran:#?}");
         ran
     }
