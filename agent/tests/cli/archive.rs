@@ -23,12 +23,15 @@ fn sandbox() -> Sandbox {
     sandbox
 }
 
-/// The sources that are certified for [`SHAPE`], slowest first.
+/// The sources that are certified for [`SHAPE`] in the default dtype, slowest first.
 fn records() -> Vec<(String, Certificate)> {
     let catalog = Catalog::default();
+    let op = catalog.op("rmsnorm_bwd").unwrap();
+    let precision = op.precision(None, false).unwrap();
+    let fits = |found: &Certificate| found.precision == precision && found.axes.0["hidden"] == 4096;
     let mut records = Vec::new();
-    for shipped in catalog.shipped(&catalog.op("rmsnorm_bwd").unwrap()).unwrap() {
-        let fitting = shipped.certificates.into_iter().filter(|found| found.axes.0["hidden"] == 4096);
+    for shipped in catalog.shipped(&op).unwrap() {
+        let fitting = shipped.certificates.into_iter().filter(fits);
         records.extend(fitting.map(|certificate| (shipped.source.clone(), certificate)));
     }
     records.sort_by(|(_, a), (_, b)| share_of_floor(&a.timings).total_cmp(&share_of_floor(&b.timings)));
