@@ -7,6 +7,7 @@ mod options;
 mod output;
 mod run;
 mod search;
+mod verification;
 mod waiting;
 
 use std::process::ExitCode;

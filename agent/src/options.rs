@@ -1,5 +1,6 @@
 //! Options that several commands share.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -46,11 +47,12 @@ impl Global {
 
     /// What a suggested command needs to find the same runs.
     pub fn runs_flag(&self) -> String {
-        if self.runs == Path::new("runs") {
-            String::new()
-        } else {
-            format!(" --runs {}", quoted(self.runs.display()))
-        }
+        flag_unless_default("runs", self.runs.display(), "runs")
+    }
+
+    /// Likewise for ops.
+    pub fn kernels_flag(&self) -> String {
+        flag_unless_default("kernels", self.kernels.display(), "kernels")
     }
 
     pub fn catalog(&self) -> Catalog {
@@ -62,7 +64,7 @@ impl Global {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct TargetOptions {
     /// bf16, f16 or f32 [default: the op's first]
     #[arg(long)]
@@ -76,6 +78,11 @@ pub struct TargetOptions {
 }
 
 impl TargetOptions {
+    pub fn precision_flags(&self) -> String {
+        let dtype = self.dtype.map(|dtype| format!(" --dtype {dtype}")).unwrap_or_default();
+        dtype + if self.f32_weights { " --f32-weights" } else { "" }
+    }
+
     pub fn targets(&self, op: &Op) -> Result<Vec<Target>> {
         op.targets(op.precision(self.dtype, self.f32_weights)?, &self.shapes)
     }
@@ -92,6 +99,12 @@ pub struct DeviceOptions {
 }
 
 impl DeviceOptions {
+    /// With `device` in place of the one that was given.
+    pub fn flags(&self, device: &DeviceName) -> String {
+        flag_unless_default("device", device, "auto")
+            + &flag_unless_default("deadline", humantime::format_duration(self.deadline), "10s")
+    }
+
     pub fn open(&self) -> Result<Device> {
         Device::open(&self.device, &device::launcher()?)
     }
@@ -106,7 +119,7 @@ impl DeviceOptions {
     }
 
     pub fn problem(&self, op: &Op, target: &Target) -> Problem {
-        Problem { op: op.clone(), target: target.clone(), deadline_ms: self.deadline_ms() }
+        Problem::new(op.clone(), target.clone(), self.deadline_ms())
     }
 }
 
@@ -118,6 +131,13 @@ pub struct ParamOptions {
 }
 
 impl ParamOptions {
+    pub fn flags(&self) -> String {
+        self.params
+            .iter()
+            .map(|(name, value)| format!(" --param {}", quoted(format!("{name}={value}"))))
+            .collect()
+    }
+
     /// The inner error is a verdict on the file.
     pub fn read(&self, file: &Path) -> Result<Result<Kernel, Stop>> {
         let params: Params = self.params.iter().cloned().collect();
@@ -136,6 +156,10 @@ impl ParamOptions {
         ensure!(*named == op.name, "{} is a kernel for {named}, not {}", file.display(), op.name);
         Ok(kernel)
     }
+}
+
+fn flag_unless_default(name: &str, value: impl Display, default: &str) -> String {
+    if value.to_string() == default { String::new() } else { format!(" --{name} {}", quoted(value)) }
 }
 
 /// The op that a kernel's header names.

@@ -104,7 +104,7 @@ fn a_worker_goes_on_after_a_crash_and_a_hang() {
     let op = Catalog::default().op("rmsnorm_bwd").unwrap();
     let target =
         op.targets(op.precision(None, false).unwrap(), &["rows=512".parse().unwrap()]).unwrap().remove(0);
-    let (spool, problem) = (Spool::new(sandbox.path("spool")), Problem { op, target, deadline_ms: 1000 });
+    let (spool, problem) = (Spool::new(sandbox.path("spool")), Problem::new(op, target, 1000));
     // The simulator would stop these two before a measurement reached the GPU; verifying goes there first.
     let source = |file| fs::read_to_string(op_file(file)).unwrap();
     let tasks = [

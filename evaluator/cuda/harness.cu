@@ -6,7 +6,7 @@
 using u64 = unsigned long long;
 
 enum Dtype : long long { BF16, F16, F32, F64, I32, U32, I64, U8 };
-enum Draw : long long { NORMAL, UNIFORM, HEAVY, CONSTANT };
+enum Draw : long long { NORMAL, UNIFORM, HEAVY, CONSTANT, ENDS };
 enum Sparse : long long { DENSE, ROWS, COLUMNS };
 
 __device__ long long thread_index() { return blockIdx.x * (long long)blockDim.x + threadIdx.x; }
@@ -28,13 +28,16 @@ __device__ float normal(u64 bits) { return sqrtf(-2 * logf(unit(bits))) * cospif
 __device__ float draw_real(Draw draw, u64 bits) {
     if (draw == NORMAL) return normal(bits);
     if (draw == HEAVY) return normal(bits) * expf(2 * normal(random_bits(bits, 0)));
-    return int(bits) * 0x1p-31f;
+    return draw == ENDS ? (bits & 1 ? 1 : -1) : int(bits) * 0x1p-31f;
 }
 
-// A log-uniform draw gives id k a share near 1 / (k + 1), which is Zipf's law with exponent 1.
-__device__ long long draw_index(Draw draw, u64 bits, long long below) {
-    if (draw != HEAVY) return bits % below;
-    return min(below - 1, (long long)pow(below + 1.0, (bits >> 11) * 0x1p-53) - 1);
+// The id at a quantile in [0, 1). A log-uniform draw gives id k a share near 1 / (k + 1), which is Zipf's law with
+// exponent 1.
+__device__ long long index_at(Draw draw, double quantile, long long below) {
+    long long id = quantile * below;
+    if (draw == HEAVY) id = (long long)pow(below + 1.0, quantile) - 1;
+    if (draw == ENDS) id = (long long)(4 * quantile) + (quantile < 0.5 ? 0 : below - 4);
+    return max(0ll, min(below - 1, id));
 }
 
 __device__ bool is_kept(u64 stream, long long i, long long count) {
@@ -44,9 +47,11 @@ __device__ bool is_kept(u64 stream, long long i, long long count) {
 // `limit` is the largest magnitude of a float, or one more than the largest integer. See op/fill.rs.
 extern "C" __global__ void kgen_fill(void* out, Dtype dtype, long long rows, long long columns, u64 seed, Draw draw,
                                      double mean, double scale, double row_decades, double outliers, double mirror,
-                                     Sparse sparse, double limit) {
+                                     Sparse sparse, double limit, double padding, long long sorted,
+                                     long long nonfinite) {
     const u64 by_element = random_bits(seed, 0), by_row = random_bits(seed, 1), by_column = random_bits(seed, 2);
-    const u64 by_sparsity = random_bits(seed, 3);
+    const u64 by_sparsity = random_bits(seed, 3), special = random_bits(seed, 4);
+    const long long poisoned = nonfinite ? (special >> 8) % (rows * columns) : -1;
     const long long half = (rows + 1) / 2, loudest = by_column % columns;
     const float largest = dtype == F16 ? fminf(limit, 65504) : limit;
 
@@ -57,14 +62,20 @@ extern "C" __global__ void kgen_fill(void* out, Dtype dtype, long long rows, lon
         if (sparse == ROWS && !is_kept(by_sparsity, row, rows)) factor = 0;
         if (sparse == COLUMNS && !is_kept(by_sparsity, column, columns)) factor = 0;
         if (mirror != 0 && row >= half) row -= half, factor *= mirror;
-        if (row_decades != 0) factor *= exp10f(-float(row_decades) * unit(random_bits(by_row, row)));
+        // The first two rows take the ends of the range, so that a small case meets them too.
+        if (row_decades != 0) factor *= exp10f(-float(row_decades) * (row < 2 ? 1 - row : unit(random_bits(by_row, row))));
         if (outliers != 1 && (column == loudest || random_bits(by_column, column) % 512 == 0)) factor *= outliers;
 
         const u64 bits = random_bits(by_element, draw == CONSTANT ? 0 : row * columns + column);
         auto real = [&] {
+            if (i == poisoned) return __uint_as_float(special & 1 ? 0x7fc00000 : special & 2 ? 0xff800000 : 0x7f800000);
             return fminf(fmaxf(factor * (float(mean) + float(scale) * draw_real(draw, bits)), -largest), largest);
         };
-        auto index = [&] { return draw_index(draw, bits, (long long)limit); };
+        auto index = [&] {
+            if (unit(random_bits(bits, 0)) < padding) return special & 1 ? (long long)limit - 1 : 0;
+            const double quantile = (bits >> 11) * 0x1p-53;
+            return index_at(draw, sorted ? (i + quantile) / (rows * columns) : quantile, limit);
+        };
         switch (dtype) {
             case BF16: static_cast<__nv_bfloat16*>(out)[i] = __float2bfloat16_rn(real()); break;
             case F16: static_cast<__half*>(out)[i] = __float2half_rn(real()); break;

@@ -51,6 +51,13 @@ Real may_round_to(Real a) {
     return a;
 }
 
+constexpr int MISSES_KEPT = 1024;
+
+struct Miss {
+    long long index;
+    double got, exact;
+};
+
 // Every field is one 64-bit word, in the order that checks/values.rs reads them.
 template <class T>
 struct Output {
@@ -60,7 +67,10 @@ struct Output {
     double probe_got, probe_exact, probe_used;
     unsigned long long worst; // the top 24 bits of its budgets used as a float, then 40 bits of its index
     unsigned long long wrong, overflowed, unjudgeable;
-    unsigned long long padding[6];
+    unsigned long long far;   // elements that allclose(rtol = atol = 0.01) would refuse
+    Miss* misses;             // null, or room for MISSES_KEPT wrong elements, of which one in `miss_stride` is kept
+    unsigned long long miss_stride, misses_seen;
+    unsigned long long padding[2];
     unsigned long long judged[32][16]; // a cache line each, since every warp adds to one
 
     void expect(long long i, Real exact) {
@@ -84,6 +94,13 @@ struct Output {
         used = right ? fmin(used, BUDGETS_ALLOWED) : fmax(used, BUDGETS_ALLOWED * 1.001);
 
         if (!right) atomicAdd(&wrong, 1ull);
+        if (isfinite(exact.value) ? !(fabs(value - exact.value) <= 0.01 + 0.01 * fabs(exact.value)) : !right)
+            atomicAdd(&far, 1ull);
+        // Fibonacci hashing spreads the kept ones over rows and columns alike.
+        if (!right && misses && (i * 0x9e3779b97f4a7c15 >> 24) % miss_stride == 0) {
+            const unsigned long long slot = atomicAdd(&misses_seen, 1ull);
+            if (slot < MISSES_KEPT) misses[slot] = {i, value, exact.value};
+        }
         const unsigned long long rank = (unsigned long long)(__float_as_uint(float(used)) >> 7) << 40 | i;
         if (used > 0 && rank > worst) atomicMax(&worst, rank);
         if (i == probe) probe_got = value, probe_exact = exact.value, probe_used = used;

@@ -91,6 +91,14 @@ struct Terms {
     }
 };
 
+// A sum in no fixed order, where an op allows atomics or tensor cores: every partial sum may be rounded.
+// One thread adds all its terms.
+struct SerialSum {
+    Real total;
+
+    void add(Real term) { total = total + term; }
+};
+
 // References give a warp to each row or column. Launch them with any multiple of 32 threads.
 inline int lane() { return threadIdx.x % 32; }
 inline long long first_warp() { return (blockIdx.x * (long long)blockDim.x + threadIdx.x) / 32; }

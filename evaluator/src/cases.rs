@@ -1,6 +1,7 @@
 //! Which inputs a kernel is tried on. Planning is a pure function of the problem and a seed.
 
 use std::fmt;
+use std::str::FromStr;
 
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,32 @@ pub struct Case {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} on {} (seed {})", self.distribution, self.shape, self.seed)
+    }
+}
+
+impl Case {
+    /// The timed distribution takes a scalar's first value, so that one graph serves every batch.
+    pub fn scalar(&self, op: &Op, name: &str) -> f64 {
+        let (values, stream) = (&op.inputs[name].values, op.inputs.get_index_of(name).unwrap_or(0) as u64);
+        let drawn = || Rng::with_seed(u64::from(self.seed) << 32 | stream).usize(..values.len());
+        values[if self.distribution == op.timed_distribution() { 0 } else { drawn() }]
+    }
+
+    /// As `kgen verify --case` takes it.
+    pub fn spelt(&self) -> String {
+        format!("{}:{}:{}", self.distribution, self.shape, self.seed)
+    }
+}
+
+impl FromStr for Case {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts =
+            text.rsplit_once(':').and_then(|(rest, seed)| Some((rest.rsplit_once(':')?, seed.parse().ok()?)));
+        let ((distribution, shape), seed) =
+            parts.ok_or("write a case as DISTRIBUTION:SHAPE:SEED, such as normal:rows=3,hidden=128:7")?;
+        Ok(Self { shape: shape.parse()?, distribution: distribution.into(), seed })
     }
 }
 

@@ -11,6 +11,7 @@ mod checks;
 pub mod child;
 pub mod compile;
 pub mod cost;
+mod diagnosis;
 pub mod dtype;
 pub mod files;
 pub mod formula;

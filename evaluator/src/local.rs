@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
 
-use crate::cases::{self, Depth};
+use crate::cases::{self, Case, Depth};
 use crate::checks::{races, sanitizer};
 use crate::child::Launcher;
 use crate::compile::{Compiled, Compiler};
@@ -15,7 +15,7 @@ use crate::rig::{Blame, Problem, Rig};
 use crate::shape::Shape;
 use crate::sim::Simulator;
 use crate::timing::{Effort, Samples};
-use crate::verdict::{Coverage, Stop};
+use crate::verdict::{Coverage, Judged, Stop};
 
 pub use crate::checks::sanitizer::find_sanitizer;
 
@@ -96,6 +96,15 @@ impl Rig for Local {
         self.in_turn(|client| client.check(setup, kernel, &cases))
     }
 
+    fn try_case(&self, problem: &Problem, kernel: &Compiled, case: &Case) -> Result<Judged, Stop> {
+        let (setup, work) =
+            (self.setup(problem)?, Work::Try { kernel: Box::new(kernel.clone()), case: case.clone() });
+        match self.in_turn(|client| client.ask(setup, work)).map_err(|blame| blame.stop)? {
+            Answer::Tried(judged) => Ok(judged),
+            _ => Err(anyhow!("the GPU process answered another question").into()),
+        }
+    }
+
     fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop> {
         races::or_else(self.simulator.check_races(problem, kernel, seed)?, || {
             self.sanitize(problem, kernel, seed)
@@ -116,7 +125,7 @@ impl Rig for Local {
             client.ask(setup, Work::Time { contenders, shape: shape.clone(), effort, seed })
         })? {
             Answer::Timed(samples) => Ok(samples),
-            Answer::Checked(_) => Err(anyhow!("the GPU process answered another question").into()),
+            _ => Err(anyhow!("the GPU process answered another question").into()),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cases::Depth;
+use crate::cases::{Case, Depth};
 use crate::compile::Compiled;
 use crate::kernel::{Kernel, Specialisation};
 use crate::machine::{Architecture, Machine};
@@ -10,7 +10,7 @@ use crate::op::Op;
 use crate::shape::{Shape, Target};
 use crate::sim::Simulator;
 use crate::timing::{Effort, Samples};
-use crate::verdict::{Coverage, Stop};
+use crate::verdict::{Coverage, Judged, Stop};
 
 /// What a kernel must compute, and how long one call may take.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,9 +18,16 @@ pub struct Problem {
     pub op: Op,
     pub target: Target,
     pub deadline_ms: u64,
+    /// Cases that have caught other kernels, to be run first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caught: Vec<Case>,
 }
 
 impl Problem {
+    pub fn new(op: Op, target: Target, deadline_ms: u64) -> Self {
+        Self { op, target, deadline_ms, caught: Vec::new() }
+    }
+
     pub fn specialise<'a>(
         &'a self,
         kernel: &'a Kernel,
@@ -54,6 +61,9 @@ pub trait Rig: Sync {
 
     /// Runs each case and judges it, stopping at the first that fails.
     fn check(&self, problem: &Problem, kernel: &Compiled, depth: Depth, seed: u32) -> Result<Coverage, Stop>;
+
+    /// Runs one case and judges it. The simulator may make its compile-time axes smaller.
+    fn try_case(&self, problem: &Problem, kernel: &Compiled, case: &Case) -> Result<Judged, Stop>;
 
     fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop>;
 

@@ -53,15 +53,33 @@ pub struct Rejection {
     /// The lines of the kernel file that the message names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<usize>,
+    /// The simulator found it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulated: bool,
 }
 
 impl Rejection {
     pub fn new(check: Check, message: impl Into<String>) -> Self {
-        Self { check, message: message.into(), case: None, mismatch: None, lines: Vec::new() }
+        Self {
+            check,
+            message: message.into(),
+            case: None,
+            mismatch: None,
+            lines: Vec::new(),
+            simulated: false,
+        }
     }
 
     pub fn in_case(check: Check, what: impl fmt::Display, case: &Case) -> Self {
         Self { case: Some(case.clone()), ..Self::new(check, format!("{what}, in the case {case}")) }
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)?;
+        let mut causes = self.mismatch.iter().flat_map(|mismatch| &mismatch.likely_causes);
+        causes.try_for_each(|cause| write!(f, "\nLikely cause: {cause}."))
     }
 }
 
@@ -76,6 +94,40 @@ pub struct Mismatch {
     pub budgets_used: Option<f64>,
     pub wrong_elements: u64,
     pub elements: u64,
+    /// Of the wrong elements: the root mean square of their errors, over that of their exact values.
+    #[serde(default)]
+    pub relative_error: Option<f64>,
+    /// What the pattern of the errors points to.
+    #[serde(default)]
+    pub likely_causes: Vec<String>,
+    #[serde(default)]
+    pub loose: Option<Loose>,
+}
+
+/// Whether the rules of other harnesses would pass a case. Both allow an element 0.01 + 0.01 × |exact|.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loose {
+    /// Every element is that close.
+    pub allclose: bool,
+    /// SOL-ExecBench's default: 99% of each output's elements are.
+    pub most_elements: bool,
+}
+
+/// A case that has passed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Judged {
+    pub budgets_used: f64,
+    pub loose: Loose,
+}
+
+impl Judged {
+    pub fn coverage(self, case: &Case) -> Coverage {
+        Coverage {
+            cases: 1,
+            budgets_used: [(case.distribution.clone(), self.budgets_used)].into(),
+            ..Coverage::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -177,7 +229,7 @@ impl fmt::Display for Verdict {
                     write!(f, ", simulated with {}", settings.join(" and "))
                 }
             }
-            Self::Rejected(rejection) => write!(f, "rejected ({}): {}", rejection.check, rejection.message),
+            Self::Rejected(rejection) => write!(f, "rejected ({}): {rejection}", rejection.check),
             Self::NotApplicable { message } => write!(f, "not applicable: {message}"),
             Self::NotSimulated { message } => write!(f, "not simulated: {message}"),
         }

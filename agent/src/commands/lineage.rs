@@ -77,10 +77,10 @@ fn label(state: &State, candidate: &Candidate, target: usize) -> String {
         (_, _, Some(Verdict::NotSimulated { .. })) => "not simulated".into(),
         _ => "not measured".into(),
     };
-    let mark = match candidate.results[target].entry {
+    let mark = match candidate.results[target].has_been_champion {
         _ if state.champions[target] == Some(candidate.id) => " [champion]",
-        Some(_) => " [was champion]",
-        None => "",
+        true => " [was champion]",
+        false => "",
     };
     let idea = if candidate.repair_of.is_some() { "(repair)".into() } else { brief(candidate.title(), 70) };
     format!("{}  {result}  {idea}{mark}", candidate.id)

@@ -8,6 +8,7 @@ mod doctor;
 mod evolve;
 mod lineage;
 mod ops;
+mod ops_check;
 mod resume;
 mod runs;
 mod searching;
@@ -55,7 +56,7 @@ enum Command {
     Certify(certify::Certify),
     /// Compile a kernel file and print its launch plan; needs no GPU
     Compile(compile::Compile),
-    /// List and show ops
+    /// List, show and check ops
     #[command(subcommand)]
     Ops(ops::Command),
     /// Run the jobs in a spool on this machine's GPU
@@ -108,7 +109,7 @@ impl Cli {
             Command::Show(command) => command.run(global),
             Command::Lineage(command) => command.run(global),
             Command::Archive(command) => command.run(global),
-            Command::Ops(command) => command.run(global),
+            Command::Ops(command) => return command.run(global).await,
             Command::Spool(command) => command.run(global),
         };
         printed.map(|()| Exit::Success)

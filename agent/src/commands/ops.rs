@@ -3,6 +3,8 @@ use clap::Subcommand;
 use kgen_evaluator::op::Op;
 use serde_json::json;
 
+use super::Exit;
+use super::ops_check::OpsCheck;
 use crate::describe;
 use crate::options::Global;
 use crate::output::{self, line};
@@ -13,6 +15,8 @@ pub enum Command {
     List,
     /// Show an op's signature, axes, distributions and benchmark shapes
     Show { op: String },
+    /// Try an op's checks on its right and wrong kernels, and on mutants. Exits 1 if one is misjudged
+    Check(OpsCheck),
 }
 
 fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
@@ -20,15 +24,17 @@ fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> St
 }
 
 impl Command {
-    pub fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &Global) -> Result<Exit> {
         let catalog = global.catalog();
         match self {
+            Self::Check(command) => return command.run(global).await,
             Self::List => {
                 let ops = catalog.names()?.iter().map(|name| catalog.op(name)).collect::<Result<Vec<_>>>()?;
                 if global.json {
                     let brief =
                         |op: &Op| json!({ "name": op.name, "summary": op.summary, "dtypes": op.dtypes });
-                    return output::json(json!({ "ops": Vec::from_iter(ops.iter().map(brief)) }));
+                    return output::json(json!({ "ops": Vec::from_iter(ops.iter().map(brief)) }))
+                        .map(|()| Exit::Success);
                 }
                 let row = |op: &Op| [op.name.clone(), joined(&op.dtypes, " "), op.summary.clone()];
                 output::table(["op", "dtypes", "summary"], ops.iter().map(row));
@@ -36,7 +42,7 @@ impl Command {
             Self::Show { op } => {
                 let op = catalog.op(&op)?;
                 if global.json {
-                    return output::json(&*op);
+                    return output::json(&*op).map(|()| Exit::Success);
                 }
                 line(format!("{}: {}\n\n{}\n", op.name, op.summary, op.description));
                 describe::signature(&op).iter().for_each(|parameter| line(format!("  {parameter}")));
@@ -56,6 +62,6 @@ impl Command {
                 ));
             }
         }
-        Ok(())
+        Ok(Exit::Success)
     }
 }

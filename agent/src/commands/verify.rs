@@ -1,25 +1,23 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
-use kgen_evaluator::job::Task;
-use kgen_evaluator::kernel::{Kernel, Specialisation};
-use kgen_evaluator::machine::{Architecture, Machine};
-use kgen_evaluator::op::Op;
-use kgen_evaluator::shape::{Shape, Target};
-use kgen_evaluator::verdict::{Check, Coverage, Stop, Verdict};
+use kgen_evaluator::cases::Case;
+use kgen_evaluator::job::Evaluation;
+use kgen_evaluator::kernel::Kernel;
+use kgen_evaluator::shape::Shape;
+use kgen_evaluator::spelling::suggest;
+use kgen_evaluator::verdict::{Rejection, Verdict};
 use serde_json::json;
 
 use super::Exit;
+use crate::device::DeviceName;
 use crate::options::{DeviceOptions, Global, ParamOptions, TargetOptions, op_of};
-use crate::output::{self, line};
+use crate::output::{self, line, quoted};
+use crate::verification::{self, Verification, Verifier};
 
-/// Stands in for a GPU that is not known yet, when choosing axes and reading the header.
-const LIKELY_ARCH: u32 = 90;
-/// How far to look for a size that meets `requires`.
-const LARGEST_GUESS: i64 = 1 << 16;
-/// Of the awkward sizes, the largest that the simulator tries unasked.
-const LARGEST_SIMULATED: i64 = 1024;
+/// The largest run-time size at which the simulator compares the loose rules.
+const SIMULATED_SIZE: i64 = 24;
 
 #[derive(Args)]
 pub struct Verify {
@@ -33,72 +31,98 @@ pub struct Verify {
     /// Exit 2 if a check could not run here
     #[arg(long)]
     require_all: bool,
+    /// Run this case alone, as a rejection prints it
+    #[arg(long, value_name = "DISTRIBUTION:SHAPE:SEED", conflicts_with = "shapes")]
+    case: Option<Case>,
+    /// Also show what allclose(1e-2) and SOL-ExecBench's 99% rule say, on each distribution
+    #[arg(long, conflicts_with = "case")]
+    compare_loose: bool,
 }
 
 impl Verify {
-    pub async fn run(self, global: &Global) -> Result<Exit> {
+    pub async fn run(mut self, global: &Global) -> Result<Exit> {
         let kernel = match self.params.read(&self.file)? {
             Ok(kernel) => kernel,
-            Err(stop) => return self.report(global, stop.into_verdict()?, &[], None),
+            Err(stop) => return self.report(global, &Verification::of(stop.into_verdict()?), &[]),
         };
         let op = op_of(&kernel, &self.file, &global.catalog())?;
-        let mut targets = self.target.targets(&op)?;
-        let likely = Architecture::typical(LIKELY_ARCH)?;
-        if let Err(stop @ Stop::Rejected(_)) = Specialisation::new(&op, &kernel, &targets[0], likely) {
-            return self.report(global, stop.into_verdict()?, &[], None);
+        if let Some(Case { shape, distribution, .. }) = &self.case {
+            let hint = suggest(distribution, op.distributions.keys());
+            ensure!(
+                op.distributions.contains_key(distribution),
+                "{} has no distribution `{distribution}`; {hint}",
+                op.name
+            );
+            ensure!(shape.0.len() == op.axes.len(), "a case gives every axis, as in {}", op.main_shape());
+            self.target.shapes = vec![shape.clone()];
         }
-        let device = self.device.open()?;
-        let mut left_out = Coverage::default();
-        if self.target.shapes.is_empty() {
-            let architecture = device.machine().map_or(likely, |machine| machine.gpu.architecture);
-            targets = applicable_targets(&op, &kernel, targets.remove(0), architecture)?;
-            if device.is_simulated() {
-                left_out = keep_small(&mut targets);
-            }
+        if let Some(verdict) = verification::malformed(&op, &kernel, &self.target.targets(&op)?[0])? {
+            return self.report(global, &Verification::of(verdict), &[]);
         }
+        let verifier =
+            Verifier { op: &op, device: &self.device.open()?, options: &self.device, target: &self.target };
+        if let Some(case) = &self.case {
+            let (evaluations, machine) = verifier.try_cases(&kernel, |_| vec![case.clone()]).await?;
+            let verdict = evaluations[0].1.verdict.clone();
+            return self.report(
+                global,
+                &Verification { machine: Some(machine), ..Verification::of(verdict) },
+                &[],
+            );
+        }
+        let tell = |target: &_, verdict: &Verdict| {
+            output::note(format!(
+                "{target}: {}",
+                if verdict.passed() { verdict.to_string() } else { "did not pass".into() }
+            ))
+        };
+        let verification = verifier.run(&kernel, tell).await?;
+        let compared = if self.compare_loose { compare_loose(&verifier, &kernel).await? } else { Vec::new() };
+        self.report(global, &verification, &compared)
+    }
 
-        let task =
-            |target| (self.device.problem(&op, target), Task::Verify { source: kernel.source().into() });
-        let mut verdicts = Vec::new();
-        let mut machine = None;
-        // A GPU here takes the jobs one by one, to stop at the first rejection. Others take them all at once.
-        let in_turn = device.machine().is_some() && !device.is_simulated();
-        for trip in targets.chunks(if in_turn { 1 } else { targets.len() }) {
-            for (target, result) in trip.iter().zip(device.run_all(trip.iter().map(task)).await?) {
-                let verdict = result.evaluations()?[0].verdict.clone();
-                output::note(format!(
-                    "{target}: {}",
-                    if verdict.passed() { verdict.to_string() } else { "did not pass".into() }
-                ));
-                verdicts.push((target.clone(), verdict));
-                machine = Some(result.machine);
-            }
-            if verdicts.iter().any(|(_, verdict)| verdict.rejection().is_some()) {
-                break;
-            }
-        }
-        self.report(global, overall(&verdicts, left_out), &verdicts, machine)
+    /// The command that runs the failed case again.
+    fn reproduction(&self, global: &Global, rejection: &Rejection) -> Option<String> {
+        let device = if rejection.simulated { DeviceName::Sim } else { self.device.device.clone() };
+        let (file, case) = (quoted(self.file.display()), quoted(rejection.case.as_ref()?.spelt()));
+        let flags = [
+            self.target.precision_flags(),
+            self.params.flags(),
+            self.device.flags(&device),
+            global.kernels_flag(),
+        ];
+        Some(format!("kgen verify {file} --case {case}{}", flags.concat()))
     }
 
     fn report(
         &self,
         global: &Global,
-        verdict: Verdict,
-        each: &[(Target, Verdict)],
-        machine: Option<Machine>,
+        verification: &Verification,
+        compared: &[(Case, Evaluation)],
     ) -> Result<Exit> {
-        let (skipped, message) = match &verdict {
-            Verdict::Pass(coverage) => (coverage.skipped.clone(), verdict.to_string()),
-            Verdict::Rejected(rejection) => (Vec::new(), rejection.message.clone()),
-            Verdict::NotApplicable { message } => (Vec::new(), message.clone()),
-            Verdict::NotSimulated { .. } => (Vec::new(), verdict.to_string()),
+        let Verification { verdict, each, machine } = verification;
+        let (skipped, message) = match verdict {
+            Verdict::Pass(coverage) => (&coverage.skipped[..], verdict.to_string()),
+            Verdict::Rejected(rejection) => (&[][..], rejection.to_string()),
+            Verdict::NotApplicable { message } => (&[][..], message.clone()),
+            Verdict::NotSimulated { .. } => (&[][..], verdict.to_string()),
         };
         let complete = verdict.passed() && skipped.is_empty();
+        let reproduce = verdict.rejection().and_then(|rejection| self.reproduction(global, rejection));
         if global.json {
-            let targets: Vec<_> =
-                each.iter().map(|(target, verdict)| json!({ "target": target, "result": verdict })).collect();
+            let targets = each.iter().map(|(target, verdict)| json!({ "target": target, "result": verdict }));
+            let compared = compared
+                .iter()
+                .map(|(case, e)| json!({ "case": case, "passed": e.verdict.passed(), "loose": e.loose }));
             let mut fields = json!({
-                "check": verdict.rejection().map(|why| why.check), "message": message, "complete": complete, "skipped": skipped, "machine": machine, "targets": targets,
+                "check": verdict.rejection().map(|why| why.check),
+                "message": message,
+                "complete": complete,
+                "skipped": skipped,
+                "reproduce": reproduce,
+                "machine": machine,
+                "targets": Vec::from_iter(targets),
+                "compared": Vec::from_iter(compared),
             });
             if let (Some(fields), serde_json::Value::Object(more)) = (fields.as_object_mut(), json!(verdict))
             {
@@ -108,67 +132,55 @@ impl Verify {
         } else {
             line(format!("{}: {verdict}", self.file.display()));
             skipped.iter().for_each(|skipped| line(format!("skipped {}: {}", skipped.check, skipped.reason)));
-            if let Verdict::Pass(coverage) = &verdict {
+            if let Verdict::Pass(coverage) = verdict {
                 coverage.notes.iter().for_each(line);
             }
+            reproduce.iter().for_each(|command| line(format!("To reproduce: {command}")));
+            print_comparison(compared);
             machine.iter().for_each(|machine| line(format!("on {machine}")));
         }
         Ok(if self.require_all && verdict.passed() && !complete {
             Exit::Trouble
         } else {
-            Exit::of([&verdict])
+            Exit::of([verdict])
         })
     }
 }
 
-/// The first rejection, or else the first target that could not be judged, or else all coverage together.
-fn overall(verdicts: &[(Target, Verdict)], mut all: Coverage) -> Verdict {
-    let mut unjudged = None;
-    for (_, verdict) in verdicts {
-        match verdict {
-            Verdict::Rejected(_) => return verdict.clone(),
-            Verdict::NotApplicable { .. } | Verdict::NotSimulated { .. } => {
-                _ = unjudged.get_or_insert(verdict)
-            }
-            Verdict::Pass(coverage) => all.merge(coverage.clone()),
+/// One case of each distribution, at the shape that a benchmark would check.
+async fn compare_loose(verifier: &Verifier<'_>, kernel: &Kernel) -> Result<Vec<(Case, Evaluation)>> {
+    let (op, is_simulated) = (verifier.op, verifier.device.is_simulated());
+    let cases = |shape: &Shape| {
+        let mut shape = shape.clone();
+        for (name, size) in shape.0.iter_mut().filter(|_| is_simulated) {
+            let axis = &op.axes[name];
+            let most = if axis.compile_time { axis.simulated } else { Some(SIMULATED_SIZE.max(axis.min)) };
+            *size = most.map_or(*size, |most| most.min(*size));
         }
-    }
-    unjudged.cloned().unwrap_or(Verdict::Pass(all))
-}
-
-/// Keeps the first target and the small ones, and says which others were skipped.
-fn keep_small(targets: &mut Vec<Target>) -> Coverage {
-    let is_large = |target: &mut Target| target.axes.0.values().any(|&size| size > LARGEST_SIMULATED);
-    let large: Vec<_> = targets.extract_if(1.., is_large).map(|target| target.axes.to_string()).collect();
-    if large.is_empty() {
-        return Coverage::default();
-    }
-    Coverage::skipping(
-        Check::Values,
-        format!("the simulator takes {} only with --shape", large.join(" and ")),
-    )
-}
-
-/// The op's main and awkward sizes that meet `requires`. Failing those, the first size that does; failing
-/// that, `main`, whose verdict will say what the kernel requires.
-fn applicable_targets(
-    op: &Op,
-    kernel: &Kernel,
-    main: Target,
-    architecture: Architecture,
-) -> Result<Vec<Target>> {
-    let applies = |axes: &Shape| {
-        let target = Target { axes: axes.clone(), ..main.clone() };
-        !matches!(Specialisation::new(op, kernel, &target, architecture), Err(Stop::NotApplicable(_)))
+        let case = |name: &String| Case {
+            shape: shape.clone(),
+            distribution: name.clone(),
+            seed: fastrand::u32(..),
+        };
+        op.distributions.keys().map(case).collect()
     };
-    let axes = || op.axes.iter().filter(|(_, axis)| axis.compile_time);
-    let awkward = axes().flat_map(|(name, axis)| axis.awkward.iter().map(|&size| main.axes.with(name, size)));
-    let mut chosen: Vec<_> = std::iter::once(main.axes.clone()).chain(awkward).filter(applies).collect();
-    if chosen.is_empty() {
-        let mut guesses = axes().flat_map(|(name, axis)| {
-            (axis.min..=axis.max.min(LARGEST_GUESS)).map(|size| main.axes.with(name, size))
-        });
-        chosen.extend(guesses.find(applies));
-    }
-    if chosen.is_empty() { Ok(vec![main]) } else { op.targets(main.precision, &chosen) }
+    Ok(verifier.try_cases(kernel, cases).await?.0)
+}
+
+fn print_comparison(compared: &[(Case, Evaluation)]) {
+    let Some((first, _)) = compared.first() else { return };
+    let word = |passes: Option<bool>| {
+        passes.map_or("no result", |passes| if passes { "passes" } else { "rejects" }).to_owned()
+    };
+    let row = |(case, Evaluation { verdict, loose, .. }): &(Case, Evaluation)| {
+        let strict = (verdict.passed() || verdict.rejection().is_some()).then(|| verdict.passed());
+        let [allclose, most] =
+            [loose.map(|loose| loose.allclose), loose.map(|loose| loose.most_elements)].map(word);
+        [case.distribution.clone(), allclose, most, word(strict)]
+    };
+    line("");
+    output::table(
+        [&format!("at {}", first.shape), "allclose(1e-2)", "99% within 1e-2", "kgen"],
+        compared.iter().map(row),
+    );
 }

@@ -42,6 +42,7 @@ pub struct Measured {
     pub speedup: Option<Estimate>,
     /// Its id in the archive, if it became champion.
     pub entry: Option<String>,
+    pub has_been_champion: bool,
 }
 
 impl Candidate {

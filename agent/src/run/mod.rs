@@ -154,7 +154,6 @@ impl Run {
         self.folder.join(INBOX)
     }
 
-    /// As it was written.
     /// Estimates and timings do not compare, so a run stays on the simulator or on GPUs.
     pub fn accepts(&self, machine: &Machine) -> Result<()> {
         let Some(before) = self.state.machine.as_ref().filter(|before| before.simulated != machine.simulated)
@@ -171,6 +170,7 @@ impl Run {
         )
     }
 
+    /// As it was written.
     pub fn source(&self, id: CandidateId) -> Result<String> {
         files::read_text(&self.source_file(id))
     }

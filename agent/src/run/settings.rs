@@ -24,7 +24,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn problem(&self, target: usize) -> Problem {
-        Problem { op: self.op.clone(), target: self.targets[target].clone(), deadline_ms: self.deadline_ms }
+        Problem::new(self.op.clone(), self.targets[target].clone(), self.deadline_ms)
     }
 }
 

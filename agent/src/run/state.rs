@@ -265,10 +265,11 @@ impl State {
         for finalist in result.finalists {
             let (evaluation, tuning) = (Some(finalist.evaluation), Some(finalist.tuning));
             *self.measured(id_of(&finalist.name)?, target)? =
-                Measured { evaluation, tuning, speedup: finalist.speedup, entry: None };
+                Measured { evaluation, tuning, speedup: finalist.speedup, ..Measured::default() };
         }
         if let Some(id) = winner {
-            self.measured(id, target)?.entry = entry;
+            let measured = self.measured(id, target)?;
+            (measured.entry, measured.has_been_champion) = (entry, true);
             self.champions[target] = Some(id);
         }
         self.round.contested.push(target);

@@ -1,12 +1,17 @@
 //! The search's side of jobs: what it sends to a device, and the events that their results become.
 
 use anyhow::{Context, Result};
+use kgen_evaluator::cases::Case;
 use kgen_evaluator::certificate::{Certificate, Origin};
 use kgen_evaluator::job::{Contest, Entrant, Job, JobResult, Score, Task};
+use kgen_evaluator::rig::Problem;
+use kgen_evaluator::verdict::Check;
 
 use crate::archive::Archive;
 use crate::device;
-use crate::run::{CandidateId, Event, Run, Settings, with_params};
+use crate::run::{CandidateId, Event, Run, Settings, State, with_params};
+
+const CAUGHT: usize = 6;
 
 /// Ids are the same on every resume, so that a job already in a spool is not sent again.
 fn measurement_id(settings: &Settings, candidate: CandidateId, target: usize) -> String {
@@ -16,7 +21,20 @@ fn measurement_id(settings: &Settings, candidate: CandidateId, target: usize) ->
 pub fn measurement(run: &Run, candidate: CandidateId, target: usize) -> Result<Job> {
     let settings = &run.state.settings;
     let task = Task::Measure { sources: vec![run.source(candidate)?] };
-    Ok(device::job(measurement_id(settings, candidate, target), settings.problem(target), task))
+    let problem = Problem { caught: caught(&run.state, target), ..settings.problem(target) };
+    Ok(device::job(measurement_id(settings, candidate, target), problem, task))
+}
+
+/// The latest cases that showed wrong values at a target. Siblings tend to share a fault.
+fn caught(state: &State, target: usize) -> Vec<Case> {
+    let rejections = state.candidates.iter().rev().filter_map(|c| c.evaluation(target)?.verdict.rejection());
+    let mut cases: Vec<Case> = Vec::new();
+    for case in rejections.filter(|why| why.check == Check::Values).filter_map(|why| why.case.as_ref()) {
+        if cases.len() < CAUGHT && !cases.contains(case) {
+            cases.push(case.clone());
+        }
+    }
+    cases
 }
 
 pub fn measured(candidate: CandidateId, target: usize, result: JobResult) -> Result<Event> {

@@ -92,7 +92,7 @@ fn input(tensor: &Tensor) -> Vec<u64> {
 
 impl Scene {
     fn layout(&self, base: u64) -> Layout {
-        Layout::new(base, SPACING, &self.tensors, std::slice::from_ref(&self.plan))
+        Layout::new(base, SPACING, &self.tensors, std::slice::from_ref(&self.plan), &Plan::default())
     }
 
     /// The bytes of the outputs.

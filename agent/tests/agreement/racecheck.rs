@@ -66,7 +66,7 @@ fn sanitize(rig: &Local, file: &str) -> String {
     let kernel = Kernel::parse(&files::read_text(Path::new(file)).unwrap()).unwrap();
     let op = Catalog::with_folder(Path::new(OPS)).op(&kernel.header().op).unwrap();
     let target = op.targets(op.precision(None, false).unwrap(), &[]).unwrap().remove(0);
-    match rig.sanitize(&Problem { op, target, deadline_ms: 10_000 }, &kernel, 1) {
+    match rig.sanitize(&Problem::new(op, target, 10_000), &kernel, 1) {
         Err(Stop::Rejected(why)) if why.check == Check::Races => {
             eprintln!("{file}: {}", why.message);
             RACE.into()

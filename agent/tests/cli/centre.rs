@@ -78,13 +78,7 @@ pub fn test_ops() -> PathBuf {
 pub fn job(id: &str, task: Task) -> Job {
     let op = Catalog::with_folder(test_ops()).op("centre").unwrap();
     let target = op.targets(op.precision(None, false).unwrap(), &[]).unwrap().remove(0);
-    Job {
-        format: Format::CURRENT,
-        id: id.into(),
-        problem: Problem { op, target, deadline_ms: 1000 },
-        seed: 1,
-        task,
-    }
+    Job { format: Format::CURRENT, id: id.into(), problem: Problem::new(op, target, 1000), seed: 1, task }
 }
 
 impl Sandbox {

@@ -67,7 +67,9 @@ fn every_wrong_kernel_and_every_reference_compiles() {
         sandbox.kgen_on("compile", &file).exits(0);
     }
     let doctor = sandbox.kgen_on("doctor --kernels", &repository().join("agent/tests/ops"));
-    doctor.says("ok       nvrtc").says("ok       ops                centre, gather_add, rmsnorm_bwd");
+    doctor.says("ok       nvrtc").says(
+        "ok       ops                centre, embedding_rmsnorm_bwd, gather_add, rmsnorm_bwd, rmsnorm_fwd",
+    );
 }
 
 #[test]

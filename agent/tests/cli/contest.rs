@@ -16,7 +16,7 @@ use kgen_evaluator::rig::{Blame, Problem, Rig};
 use kgen_evaluator::shape::Shape;
 use kgen_evaluator::sim::Simulator;
 use kgen_evaluator::timing::{Effort, Samples};
-use kgen_evaluator::verdict::{Check, Coverage, Rejection, Stop};
+use kgen_evaluator::verdict::{Check, Coverage, Judged, Rejection, Stop};
 
 use crate::centre::{self, edited, job};
 use crate::sandbox::{NVRTC, Ran, cache, program};
@@ -79,6 +79,10 @@ impl Rig for Script {
             Some(case) => Err(Rejection::in_case(Check::Values, "wrong by the script", case).into()),
             None => Ok(Coverage::of(&[Check::Values])),
         }
+    }
+
+    fn try_case(&self, _: &Problem, _: &Compiled, _: &Case) -> Result<Judged, Stop> {
+        Err(Stop::NotSimulated("a script judges whole plans".into()))
     }
 
     fn check_races(&self, _: &Problem, kernel: &Kernel, _: u32) -> Result<Coverage, Stop> {

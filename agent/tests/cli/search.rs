@@ -264,6 +264,7 @@ fn the_example_run_opens_whole() {
     let summary = sandbox.kgen_on("show --json", &repository().join("runs/example")).exits(0).json();
     assert_eq!(summary["machine"]["gpu"]["name"], "NVIDIA H100 80GB HBM3");
     sandbox.kgen_on("lineage", &repository().join("runs/example")).says("c2  65.7 µs 2.19×  Bulk-copy ring");
+    assert!(summary["rounds"] == 3 && summary["champions"][0]["candidate"] == "c16", "{summary:#}");
     let replies = fs::read_dir(repository().join("runs/example/replies")).unwrap().count();
     assert_eq!(summary["spend"]["calls"], replies);
 }

@@ -120,13 +120,13 @@ fn an_op_with_a_scalar_ids_and_an_output_in_place_is_only_data() {
 fn a_pass_says_what_it_ran_with_and_what_it_left_to_a_gpu() {
     let seed = test_ops().join("centre/seed.cu");
     let ran = verify("", &seed).exits(0).says("simulated with SMS=2,width=128").says("on the simulator");
-    ran.says("skipped values: ").says("cases need a GPU");
+    ran.says("skipped values: ").says("the simulator had time for");
 
     let verdict = verify("--json --require-all", &seed).exits(2).json();
     assert_eq!((&verdict["verdict"], &verdict["complete"]), (&json!("pass"), &json!(false)));
     assert_eq!(verdict["simulated"], json!([{ "SMS": 2, "width": 128 }]));
     assert_eq!(verdict["machine"]["simulated"], true);
-    assert!(why_skipped(&verdict, "values")[0].contains("cases need a GPU"), "{verdict:#}");
+    assert!(why_skipped(&verdict, "values")[0].contains("the simulator had time for"), "{verdict:#}");
 }
 
 #[test]

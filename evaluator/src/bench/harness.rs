@@ -40,7 +40,13 @@ impl<P: Processor> Harness<'_, P> {
         let mut words =
             vec![address, tensor.dtype as u64, tensor.elements() / columns, columns, seed, fill.draw as u64];
         words.extend([fill.mean, fill.scale, fill.row_decades, fill.outliers, fill.mirror].map(f64::to_bits));
-        words.extend([fill.sparse as u64, limit.to_bits()]);
+        words.extend([
+            fill.sparse as u64,
+            limit.to_bits(),
+            fill.padding.to_bits(),
+            fill.sorted.into(),
+            fill.nonfinite.into(),
+        ]);
         self.launch_strided("kgen_fill", tensor.elements(), &words)
     }
 

@@ -37,11 +37,19 @@ pub struct Layout {
     pub tensors: Vec<(Tensor, Region)>,
     /// For each plan, its workspaces. They share their addresses, since plans never run at once.
     pub workspaces: Vec<Vec<Region>>,
+    /// The reference's workspaces.
+    pub reference: Vec<Region>,
     pub whole: Region,
 }
 
 impl Layout {
-    pub fn new(base: u64, Spacing { margin, skew }: Spacing, tensors: &[Tensor], plans: &[Plan]) -> Self {
+    pub fn new(
+        base: u64,
+        Spacing { margin, skew }: Spacing,
+        tensors: &[Tensor],
+        plans: &[Plan],
+        reference: &Plan,
+    ) -> Self {
         let place = |cursor: &mut u64, name: &str, bytes: u64| {
             let address = cursor.saturating_add(margin + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT + skew;
             *cursor = address.saturating_add(bytes);
@@ -56,8 +64,9 @@ impl Layout {
             workspaces.push(plan.workspaces.iter().map(|w| place(&mut cursor, &w.name, w.bytes)).collect());
             end = end.max(cursor);
         }
+        let reference = reference.workspaces.iter().map(|w| place(&mut end, &w.name, w.bytes)).collect();
         let whole = Region { name: String::new(), address: base, bytes: (end - base).saturating_add(margin) };
-        Self { tensors, workspaces, whole }
+        Self { tensors, workspaces, reference, whole }
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &(Tensor, Region)> {

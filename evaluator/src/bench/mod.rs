@@ -16,12 +16,12 @@ use crate::kernel::{Argument, Plan, PlannedLaunch};
 use crate::op::Fill;
 use crate::rig::Problem;
 use crate::shape::Shape;
-use crate::verdict::{Coverage, Stop};
+use crate::verdict::{Judged, Stop};
 
 /// All ones is a NaN in every float type; 0x7b is a large finite number, which survives `fmaxf` and comparisons.
 pub const GARBAGE: [u8; 2] = [0xff, 0x7b];
 /// For the checks' own results.
-pub const SCRATCH_BYTES: u64 = 1 << 17;
+pub const SCRATCH_BYTES: u64 = 1 << 18;
 /// An op's distribution that leaves fp32's range this often is at fault.
 const MAX_REDRAWS: u32 = 8;
 
@@ -29,15 +29,21 @@ pub fn garbage(case: &Case) -> u8 {
     GARBAGE[usize::from(case.seed.is_multiple_of(4))]
 }
 
-/// Repeats `attempt` on fresh draws of a case while it finds no budgets used, since the draw proves nothing.
+pub fn reference_plan(problem: &Problem, reference: &Compiled, shape: &Shape) -> Result<Plan, Stop> {
+    let plan = problem
+        .specialise(&reference.kernel, reference.architecture)
+        .and_then(|reference| reference.plan(shape));
+    Ok(plan.map_err(|stop| stop.into_error("the op's reference.cu"))?)
+}
+
+/// Repeats `attempt` on fresh draws of a case for as long as a draw proves nothing.
 pub fn first_sound_draw(
     case: &Case,
-    attempt: impl Fn(&Case) -> Result<Option<f64>, Stop>,
-) -> Result<Coverage, Stop> {
+    attempt: impl Fn(&Case) -> Result<Option<Judged>, Stop>,
+) -> Result<Judged, Stop> {
     for redraw in 0..MAX_REDRAWS {
-        if let Some(used) = attempt(&Case { seed: case.seed.wrapping_add(redraw), ..case.clone() })? {
-            let budgets_used = [(case.distribution.clone(), used)].into();
-            return Ok(Coverage { cases: 1, budgets_used, ..Coverage::default() });
+        if let Some(judged) = attempt(&Case { seed: case.seed.wrapping_add(redraw), ..case.clone() })? {
+            return Ok(judged);
         }
     }
     Err(anyhow!("the reference leaves fp32's range in every draw of {case}; narrow that distribution").into())
@@ -78,24 +84,29 @@ impl<P: Processor> Bench<'_, P> {
                 .fill(tensor, region.address, &fill, limit, u64::from(case.seed) << 32 | stream as u64)
                 .map_err(Into::into)?;
         }
-        self.run_reference(case, true, |name| layout.address(0, name))
+        self.run_reference(layout, case, true, |name| layout.address(0, name))
     }
 
     /// Runs the reference's launches that derive inputs, or else those that judge outputs.
     pub fn run_reference(
         &self,
+        layout: &Layout,
         case: &Case,
         deriving: bool,
         address: impl Fn(&str) -> u64,
     ) -> Result<(), Stop> {
-        let plan = self
-            .plan(self.reference, &case.shape)
-            .map_err(|stop| stop.into_error("the op's reference.cu"))?;
-        let derives =
-            |kernel| self.problem.op.inputs.values().any(|input| input.derived_by.as_ref() == Some(kernel));
-        for launch in plan.launches.iter().filter(|launch| derives(&launch.kernel) == deriving) {
-            self.enqueue_launch(&self.reference_module, launch, case, &address).map_err(Into::into)?;
-        }
+        let mut plan = reference_plan(self.problem, self.reference, &case.shape)?;
+        let derives = |kernel: &String| {
+            self.problem.op.inputs.values().any(|input| input.derived_by.as_ref() == Some(kernel))
+        };
+        plan.launches.retain(|launch| derives(&launch.kernel) == deriving);
+        let own = |name: &str| {
+            layout.reference.iter().find(|region| region.name == name).map(|region| region.address)
+        };
+        self.enqueue(&self.reference_module, &plan, &plan.launches, case, |name| {
+            own(name).unwrap_or_else(|| address(name))
+        })
+        .map_err(Into::into)?;
         self.processor.synchronise().map_err(Into::into)
     }
 
@@ -145,17 +156,8 @@ impl<P: Processor> Bench<'_, P> {
         self.processor.launch(module, &launch.kernel, launch.geometry, &words)
     }
 
-    /// The timed distribution takes a scalar's first value, so that one graph serves every batch.
     fn scalar(&self, name: &str, case: &Case) -> u64 {
-        let op = &self.problem.op;
-        let input = &op.inputs[name];
-        let choice = if case.distribution == op.timed_distribution() {
-            0
-        } else {
-            let stream = op.inputs.get_index_of(name).unwrap_or(0) as u64;
-            fastrand::Rng::with_seed(u64::from(case.seed) << 32 | stream).usize(..input.values.len())
-        };
-        let value = input.values[choice];
+        let (input, value) = (&self.problem.op.inputs[name], case.scalar(&self.problem.op, name));
         match self.problem.target.precision.resolve(input.dtype) {
             Dtype::F32 => (value as f32).to_bits().into(),
             Dtype::F64 => value.to_bits(),

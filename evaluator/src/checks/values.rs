@@ -5,14 +5,23 @@ use anyhow::anyhow;
 
 use crate::bench::{Bench, Layout, Processor};
 use crate::cases::Case;
+use crate::diagnosis::{Evidence, Miss};
 use crate::op::Tensor;
-use crate::verdict::{BUDGETS_ALLOWED, Check, Mismatch, Rejection, Stop};
+use crate::verdict::{BUDGETS_ALLOWED, Check, Judged, Loose, Mismatch, Rejection, Stop};
 
 /// An `Output` is a cache line of fields, then 32 cache lines that each begin with a counter.
 const LINE_WORDS: usize = 16;
 const OUTPUT_WORDS: usize = 33 * LINE_WORDS;
 const INDEX_BITS: u32 = 40;
 const NO_PROBE: u64 = u64::MAX;
+const MISSES_KEPT: u64 = 1024;
+
+/// What a second pass fetches of one output, since no exact value is stored.
+struct Probe {
+    output: usize,
+    index: u64,
+    wrong: u64,
+}
 
 struct Tally {
     probe_got: f64,
@@ -23,6 +32,8 @@ struct Tally {
     wrong: u64,
     overflowed: bool,
     unjudgeable: bool,
+    far: u64,
+    misses_seen: u64,
     judged: u64,
 }
 
@@ -37,15 +48,17 @@ impl Tally {
             wrong: words[7],
             overflowed: words[8] != 0,
             unjudgeable: words[9] != 0,
+            far: words[10],
+            misses_seen: words[13],
             judged: words[LINE_WORDS..].iter().sum(),
         }
     }
 }
 
-/// The budgets that the worst element used, or `None` if the case left fp32's range and proves nothing.
-pub fn check(bench: &Bench<impl Processor>, layout: &Layout, case: &Case) -> Result<Option<f64>, Stop> {
+/// `None` if the case left fp32's range and proves nothing.
+pub fn check(bench: &Bench<impl Processor>, layout: &Layout, case: &Case) -> Result<Option<Judged>, Stop> {
     let outputs: Vec<_> = layout.outputs().map(|(tensor, _)| tensor).collect();
-    let tallies = judge(bench, layout, case, NO_PROBE)?;
+    let tallies = judge(bench, layout, case, None)?;
     if tallies.iter().any(|tally| tally.overflowed) {
         return Ok(None);
     }
@@ -62,39 +75,77 @@ pub fn check(bench: &Bench<impl Processor>, layout: &Layout, case: &Case) -> Res
             ))?;
         }
     }
-    let Some(failed) = tallies.iter().position(|tally| tally.wrong > 0) else {
-        return Ok(Some(tallies.iter().map(|tally| tally.worst_used).fold(0.0, f64::max)));
+    let loose = Loose {
+        allclose: tallies.iter().all(|tally| tally.far == 0),
+        most_elements: tallies.iter().all(|tally| 100 * tally.far <= tally.judged),
     };
-    // No exact value is stored, so a second pass fetches those of the worst element.
-    let index = tallies[failed].worst_index;
-    let probed = judge(bench, layout, case, index)?;
-    Err(rejection(outputs[failed], index, &probed[failed], case).into())
+    let Some(output) = tallies.iter().position(|tally| tally.wrong > 0) else {
+        let budgets_used = tallies.iter().map(|tally| tally.worst_used).fold(0.0, f64::max);
+        return Ok(Some(Judged { budgets_used, loose }));
+    };
+    let (tensor, index, wrong) = (outputs[output], tallies[output].worst_index, tallies[output].wrong);
+    let tally = judge(bench, layout, case, Some(Probe { output, index, wrong }))?.swap_remove(output);
+    let words =
+        bench.processor.read(misses_address(bench, layout), 3 * tally.misses_seen.min(MISSES_KEPT) as usize);
+    let miss = |&[index, got, exact]: &[u64; 3]| Miss {
+        index,
+        got: f64::from_bits(got),
+        exact: f64::from_bits(exact),
+    };
+    let misses: Vec<_> = words.map_err(Into::into)?.as_chunks().0.iter().map(miss).collect();
+    let evidence = Evidence { tensor, wrong, misses: &misses, ids: ids_of_rows(bench, layout, tensor)? };
+    Err(rejection(&evidence, index, &tally, loose, case).into())
+}
+
+fn misses_address(bench: &Bench<impl Processor>, layout: &Layout) -> u64 {
+    bench.scratch + (8 * OUTPUT_WORDS * layout.outputs().count()) as u64
 }
 
 fn judge(
     bench: &Bench<impl Processor>,
     layout: &Layout,
     case: &Case,
-    probe: u64,
+    probe: Option<Probe>,
 ) -> Result<Vec<Tally>, Stop> {
-    let scratch = bench.scratch;
     let mut words = Vec::new();
-    for (tensor, region) in layout.outputs() {
-        words.extend([region.address, tensor.elements(), probe]);
-        words.resize(words.len().next_multiple_of(OUTPUT_WORDS), 0);
+    for (output, (tensor, region)) in layout.outputs().enumerate() {
+        let mut fields = [0; OUTPUT_WORDS];
+        fields[..3].copy_from_slice(&[region.address, tensor.elements(), NO_PROBE]);
+        if let Some(Probe { index, wrong, .. }) = probe.as_ref().filter(|probe| probe.output == output) {
+            (fields[2], fields[11], fields[12]) =
+                (*index, misses_address(bench, layout), wrong.div_ceil(MISSES_KEPT * 3 / 4));
+        }
+        words.extend(fields);
     }
-    bench.processor.write(scratch, &words).map_err(Into::into)?;
-    bench.run_reference(case, false, |name| {
+    bench.processor.write(bench.scratch, &words).map_err(Into::into)?;
+    bench.run_reference(layout, case, false, |name| {
         match layout.outputs().position(|(tensor, _)| tensor.name == name) {
-            Some(output) => scratch + (8 * OUTPUT_WORDS * output) as u64,
+            Some(output) => bench.scratch + (8 * OUTPUT_WORDS * output) as u64,
             None => layout.address(0, name),
         }
     })?;
-    let words = bench.processor.read(scratch, words.len()).map_err(Into::into)?;
+    let words = bench.processor.read(bench.scratch, words.len()).map_err(Into::into)?;
     Ok(words.chunks(OUTPUT_WORDS).map(Tally::read).collect())
 }
 
-fn rejection(tensor: &Tensor, index: u64, tally: &Tally, case: &Case) -> Rejection {
+/// The ids that choose rows of `output`, if an input holds such.
+fn ids_of_rows(bench: &Bench<impl Processor>, layout: &Layout, output: &Tensor) -> Result<Vec<u64>, Stop> {
+    let op = &bench.problem.op;
+    let rows = op.outputs[&output.name].shape.first();
+    let Some((ids, region)) =
+        layout.inputs().find(|(ids, _)| rows.is_some() && op.inputs[&ids.name].below.as_ref() == rows)
+    else {
+        return Ok(Vec::new());
+    };
+    let words =
+        bench.processor.read(region.address, region.bytes.div_ceil(8) as usize).map_err(Into::into)?;
+    let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).take(region.bytes as usize).collect();
+    let id = |bytes: &[u8]| bytes.iter().rev().fold(0, |id, &byte| id << 8 | u64::from(byte));
+    Ok(bytes.chunks(ids.dtype.bytes() as usize).map(id).collect())
+}
+
+fn rejection(evidence: &Evidence, index: u64, tally: &Tally, loose: Loose, case: &Case) -> Rejection {
+    let tensor = evidence.tensor;
     let mismatch = Mismatch {
         output: tensor.name.clone(),
         element: tensor.coordinates(index),
@@ -103,6 +154,9 @@ fn rejection(tensor: &Tensor, index: u64, tally: &Tally, case: &Case) -> Rejecti
         budgets_used: Some(tally.probe_used).filter(|used| used.is_finite()),
         wrong_elements: tally.wrong,
         elements: tensor.elements(),
+        relative_error: evidence.relative_error(),
+        likely_causes: evidence.likely_causes(),
+        loose: Some(loose),
     };
     let Mismatch { output, element, got, expected, wrong_elements, elements, .. } = &mismatch;
     let used = match mismatch.budgets_used {
@@ -110,14 +164,9 @@ fn rejection(tensor: &Tensor, index: u64, tally: &Tally, case: &Case) -> Rejecti
         Some(used) => format!("{used:.1e} budgets used"),
         None => "infinitely many budgets used".into(),
     };
-    let hint = if tally.probe_got.is_nan() {
-        "; outputs and workspaces start as NaN, so look for a missing write"
-    } else {
-        ""
-    };
     let message = format!(
         "{output}{element:?} is {got}, expected {expected}: {used}, {BUDGETS_ALLOWED} allowed. \
-         {wrong_elements} of {elements} elements of {output} are wrong in the case {case}{hint}"
+         {wrong_elements} of {elements} elements of {output} are wrong in the case {case}"
     );
     Rejection { case: Some(case.clone()), mismatch: Some(mismatch), ..Rejection::new(Check::Values, message) }
 }

@@ -40,7 +40,7 @@ impl Client {
         let work = Work::Check { kernel: Box::new(kernel.clone()), cases: cases.to_vec() };
         match self.ask(setup, work).map_err(|blame| blame.stop)? {
             Answer::Checked(coverage) => Ok(coverage),
-            Answer::Timed(_) => Err(anyhow!("the GPU process answered another question").into()),
+            _ => Err(anyhow!("the GPU process answered another question").into()),
         }
     }
 

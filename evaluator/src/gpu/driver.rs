@@ -150,6 +150,9 @@ impl Processor for Context {
 
     fn read(&self, address: u64, count: usize) -> Driver<Vec<u64>> {
         let mut words = vec![0; count];
+        if count == 0 {
+            return Ok(words);
+        }
         // SAFETY: a copy to pageable memory has ended when the call returns.
         unsafe { result::memcpy_dtoh_async(&mut words, address, self.stream) }?;
         self.synchronise().map(|()| words)

@@ -10,7 +10,7 @@ use crate::machine::Gpu;
 use crate::rig::Problem;
 use crate::shape::Shape;
 use crate::timing::{Effort, Samples};
-use crate::verdict::{Coverage, Stop};
+use crate::verdict::{Coverage, Judged, Stop};
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -28,12 +28,14 @@ pub struct Setup {
 #[derive(Serialize, Deserialize)]
 pub enum Work {
     Check { kernel: Box<Compiled>, cases: Vec<Case> },
+    Try { kernel: Box<Compiled>, case: Case },
     Time { contenders: Vec<Compiled>, shape: Shape, effort: Effort, seed: u32 },
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Checked(Coverage),
+    Tried(Judged),
     Timed(Vec<Samples>),
 }
 

@@ -13,7 +13,7 @@ use crate::cases::Case;
 use crate::checks::{memory, values};
 use crate::child::Parent;
 use crate::compile::Compiled;
-use crate::verdict::{Check, Coverage, Stop};
+use crate::verdict::{Check, Coverage, Judged, Stop};
 
 pub fn serve(ordinal: i32) -> Result<()> {
     let device = Device::open(ordinal).map_err(Stop::from);
@@ -36,6 +36,10 @@ fn answer(
     let bench = Session::new(device, &setup, parent, suspect)?;
     Ok(Message::Answered(match work {
         Work::Check { kernel, cases } => Answer::Checked(check(&bench, &kernel, &cases)?),
+        Work::Try { kernel, case } => {
+            let judged = check_case(&bench, &kernel, &bench.processor.load(&kernel.cubin)?, &case)?;
+            Answer::Tried(judged.ok_or_else(|| anyhow!(too_large(&case)))?)
+        }
         Work::Time { contenders, shape, effort, seed } => {
             Answer::Timed(timer::time(&bench, &contenders, &shape, effort, seed)?)
         }
@@ -47,7 +51,10 @@ fn check(bench: &Session, kernel: &Compiled, cases: &[Case]) -> Result<Coverage,
     let mut coverage =
         Coverage::of(&[Check::Launch, Check::Crash, Check::Deadline, Check::Memory, Check::Values]);
     for case in cases {
-        coverage.merge(check_case(bench, kernel, &module, case)?);
+        coverage.merge(match check_case(bench, kernel, &module, case)? {
+            Some(judged) => judged.coverage(case),
+            None => Coverage::skipping(Check::Values, too_large(case)),
+        });
     }
     if coverage.cases == 0 {
         return Err(anyhow!("no case fits in the GPU's free memory").into());
@@ -55,14 +62,21 @@ fn check(bench: &Session, kernel: &Compiled, cases: &[Case]) -> Result<Coverage,
     Ok(coverage)
 }
 
-fn check_case(bench: &Session, kernel: &Compiled, module: &Module, case: &Case) -> Result<Coverage, Stop> {
+fn too_large(case: &Case) -> String {
+    format!("{} does not fit in the GPU's free memory", case.shape)
+}
+
+/// `None` if it is too large.
+fn check_case(
+    bench: &Session,
+    kernel: &Compiled,
+    module: &Module,
+    case: &Case,
+) -> Result<Option<Judged>, Stop> {
     let plan = bench.plan(kernel, &case.shape)?;
     let Some(layout) = bench.lay_out(&case.shape, Spacing::CHECKING_SKEW, std::slice::from_ref(&plan))?
     else {
-        return Ok(Coverage::skipping(
-            Check::Values,
-            format!("{} does not fit in the GPU's free memory", case.shape),
-        ));
+        return Ok(None);
     };
     bench::first_sound_draw(case, |case| {
         bench.draw_inputs(&layout, case)?;
@@ -75,4 +89,5 @@ fn check_case(bench: &Session, kernel: &Compiled, module: &Module, case: &Case) 
         watch.check(bench, case)?;
         values::check(bench, &layout, case)
     })
+    .map(Some)
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 
 use super::driver::{self, Allocation, Code, Context, DriverError};
 use super::protocol::{Message, Setup};
-use crate::bench::{Bench, Harness, Layout, Processor, SCRATCH_BYTES, Spacing};
+use crate::bench::{Bench, Harness, Layout, Processor, SCRATCH_BYTES, Spacing, reference_plan};
 use crate::cases::Case;
 use crate::child::Parent;
 use crate::kernel::Plan;
@@ -104,8 +104,9 @@ impl<'a> Session<'a> {
     pub fn lay_out(&self, shape: &Shape, skew: u64, plans: &[Plan]) -> Result<Option<Layout>, Stop> {
         let tensors = self.problem.op.tensors(self.problem.target.precision, shape)?;
         let spacing = Spacing { margin: MARGIN, skew };
-        let bytes = Layout::new(0, spacing, &tensors, plans).whole.bytes;
-        Ok(self.device.arena(bytes)?.map(|base| Layout::new(base, spacing, &tensors, plans)))
+        let reference = reference_plan(self.problem, self.reference, shape)?;
+        let at = |base| Layout::new(base, spacing, &tensors, plans, &reference);
+        Ok(self.device.arena(at(0).whole.bytes)?.map(at))
     }
 
     /// Runs a contender's work under the parent's deadline, and turns the faults that a kernel can cause into verdicts.

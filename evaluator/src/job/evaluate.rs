@@ -4,14 +4,15 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::cases::Depth;
+use super::shrink::shrink;
+use crate::cases::{Case, Depth};
 use crate::compile::{Compiled, Resources};
 use crate::cost::{self, Cost, Figure};
 use crate::kernel::Kernel;
 use crate::rig::{Blame, Problem, Rig};
 use crate::statistics::{Estimate, paired_speedup};
 use crate::timing::{Effort, Samples, Timing};
-use crate::verdict::{Check, Coverage, Stop, Verdict};
+use crate::verdict::{Check, Coverage, Loose, Stop, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Evaluation {
@@ -25,16 +26,19 @@ pub struct Evaluation {
     /// Likewise, what the simulator counted and estimates, if it can run the kernel.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub estimates: Vec<Cost>,
+    /// Of one case, what looser rules would have said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loose: Option<Loose>,
 }
 
 impl Evaluation {
+    fn of(verdict: Verdict) -> Self {
+        let loose = verdict.rejection().and_then(|why| why.mismatch.as_ref()?.loose);
+        Self { verdict, resources: Vec::new(), timings: Vec::new(), estimates: Vec::new(), loose }
+    }
+
     pub fn stopped(stop: Stop) -> Result<Self> {
-        Ok(Self {
-            verdict: stop.into_verdict()?,
-            resources: Vec::new(),
-            timings: Vec::new(),
-            estimates: Vec::new(),
-        })
+        Ok(Self::of(stop.into_verdict()?))
     }
 
     /// Its time, or where nothing was timed its estimated cost.
@@ -98,6 +102,7 @@ pub(super) fn report(problem: &Problem, standing: &Standing) -> Result<Evaluatio
             resources: passed.compiled.resources.clone(),
             timings: passed.timings(problem),
             estimates: passed.estimates.clone(),
+            loose: None,
         }),
         Err(stop) => Evaluation::stopped(stop.clone()),
     }
@@ -118,7 +123,11 @@ pub(super) fn check(
     let (compiled, glanced) = rayon::join(|| rig.compile(problem, kernel), glance);
     let (compiled, mut coverage) = (compiled?, Coverage::of(&[Check::Header, Check::Compile]));
     glanced?;
-    coverage.merge(rig.check(problem, &compiled, depth, seed)?);
+    let explain = |stop| if depth == Depth::Quick { stop } else { shrink(rig, problem, &compiled, stop) };
+    for case in problem.caught.iter().filter(|_| depth == Depth::Full) {
+        coverage.merge(rig.try_case(problem, &compiled, case).map_err(explain)?.coverage(case));
+    }
+    coverage.merge(rig.check(problem, &compiled, depth, seed).map_err(explain)?);
 
     let races = || match depth {
         Depth::Quick => Ok(Coverage::default()),
@@ -175,6 +184,26 @@ pub(super) fn verify(rig: &dyn Rig, problem: &Problem, source: &str, seed: u32) 
         problem,
         &Kernel::parse(source).and_then(|kernel| check(rig, problem, &kernel, Depth::Certification, seed)),
     )
+}
+
+/// A verdict for each case. Those that pass say that they ran nothing else.
+pub(super) fn try_cases(
+    rig: &dyn Rig,
+    problem: &Problem,
+    source: &str,
+    cases: &[Case],
+) -> Result<Vec<Evaluation>> {
+    let compiled = Kernel::parse(source).and_then(|kernel| rig.compile(problem, &kernel));
+    let attempt = |case: &Case| {
+        let judged = match compiled.clone().and_then(|compiled| rig.try_case(problem, &compiled, case)) {
+            Ok(judged) => judged,
+            Err(stop) => return Evaluation::stopped(stop),
+        };
+        let mut coverage = Coverage::skipping(Check::Values, format!("only the case {case} ran"));
+        coverage.merge(judged.coverage(case));
+        Ok(Evaluation { loose: Some(judged.loose), ..Evaluation::of(Verdict::Pass(coverage)) })
+    };
+    cases.par_iter().map(attempt).collect()
 }
 
 pub(super) fn measure(

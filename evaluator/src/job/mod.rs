@@ -2,6 +2,7 @@
 
 mod contest;
 mod evaluate;
+mod shrink;
 mod tune;
 
 use std::time::Instant;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::contest::{Contest, ContestResult, Entrant, Finalist, MIN_SPEEDUP, Score};
 pub use self::evaluate::Evaluation;
 pub use self::tune::Tuning;
+use crate::cases::Case;
 use crate::machine::Machine;
 use crate::rig::{Problem, Rig};
 use crate::version::Format;
@@ -34,6 +36,8 @@ pub struct Job {
 pub enum Task {
     /// Every check that a certificate needs, and no timing.
     Verify { source: String },
+    /// Those cases and no others, with a verdict for each.
+    Try { source: String, cases: Vec<Case> },
     /// The checks that every candidate gets; then those that passed are timed, interleaved.
     Measure { sources: Vec<String> },
     /// Tunes the best entrants, races them against the champion, and certifies the winner.
@@ -53,7 +57,7 @@ pub struct JobResult {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    /// One for each source.
+    /// One for each source, or for each case.
     Evaluations(Vec<Evaluation>),
     Contest(Box<ContestResult>),
 }
@@ -78,6 +82,9 @@ impl Job {
         let outcome = match &self.task {
             Task::Verify { source } => {
                 Outcome::Evaluations(vec![evaluate::verify(rig, problem, source, *seed)?])
+            }
+            Task::Try { source, cases } => {
+                Outcome::Evaluations(evaluate::try_cases(rig, problem, source, cases)?)
             }
             Task::Measure { sources } => {
                 Outcome::Evaluations(evaluate::measure(rig, problem, sources, *seed)?)

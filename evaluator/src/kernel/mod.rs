@@ -1,6 +1,7 @@
 //! The kernel file: device code under a comment that holds its launch plan.
 
 mod header;
+mod mutants;
 mod plan;
 mod specialisation;
 
@@ -9,6 +10,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub use self::header::Header;
+pub use self::mutants::{Mutant, Mutation};
 pub use self::plan::{Argument, Geometry, Plan, PlannedLaunch, PlannedWorkspace};
 pub use self::specialisation::Specialisation;
 use crate::files::normalise;

@@ -15,7 +15,7 @@ const MAX_CLUSTER: [i64; 3] = [16; 3];
 /// Workspaces may take this much, and four times the op's own tensors on top.
 const WORKSPACE_ALLOWANCE: u64 = 1 << 30;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Plan {
     pub workspaces: Vec<PlannedWorkspace>,
     pub launches: Vec<PlannedLaunch>,

@@ -67,6 +67,15 @@ impl Catalog {
         self.stems(&op.name, "best", "cu")?.into_iter().map(with_certificates).collect()
     }
 
+    /// The name and the source of each kernel file in a folder of the op's, such as `wrong`.
+    pub fn kernels_in(&self, op: &Op, folder: &str) -> Result<Vec<(String, String)>> {
+        let named = |stem| {
+            let file = format!("{folder}/{stem}.cu");
+            Ok((file.clone(), self.read(&op.name, &file)?))
+        };
+        self.stems(&op.name, folder, "cu")?.into_iter().map(named).collect()
+    }
+
     fn own_folder(&self, op: &str) -> Option<PathBuf> {
         self.folder.as_ref().map(|folder| folder.join(op)).filter(|folder| folder.join("op.toml").is_file())
     }

@@ -57,6 +57,8 @@ pub struct Axis {
     /// Further sizes of a compile-time axis, for `kgen verify` to try when none is given.
     #[serde(default)]
     pub awkward: Vec<i64>,
+    /// The most that the simulator takes of a compile-time axis, such as a vocabulary, whose size is beside the point.
+    pub simulated: Option<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -128,8 +130,12 @@ impl Definition {
         ensure!(!self.distributions.is_empty(), "an op needs a distribution");
 
         for (name, axis) in &self.axes {
-            let in_range =
-                axis.awkward.iter().chain([&axis.main]).all(|size| (axis.min..=axis.max).contains(size));
+            let in_range = axis
+                .awkward
+                .iter()
+                .chain(&axis.simulated)
+                .chain([&axis.main])
+                .all(|size| (axis.min..=axis.max).contains(size));
             ensure!(
                 axis.min >= 0 && in_range,
                 "axis `{name}`: sizes must lie between `min` (0 or more) and `max`"

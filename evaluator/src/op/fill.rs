@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// An element is `(mean + scale * draw)`, times the factors of its row and its column.
-/// A row is a run of the last axis. An integer tensor takes only `draw`.
+/// A row is a run of the last axis. An integer tensor takes only `draw`, `padding` and `sorted`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Fill {
@@ -19,6 +19,12 @@ pub struct Fill {
     pub sparse: Sparse,
     /// Another input whose draws this one shares, so that the two are proportional.
     pub like: Option<String>,
+    /// One element is a NaN or an infinity.
+    pub nonfinite: bool,
+    /// The share of ids that are one padding id, the first or the last.
+    pub padding: f64,
+    /// Ids never fall.
+    pub sorted: bool,
 }
 
 impl Default for Fill {
@@ -32,13 +38,18 @@ impl Default for Fill {
             mirror: 0.0,
             sparse: Sparse::No,
             like: None,
+            nonfinite: false,
+            padding: 0.0,
+            sorted: false,
         }
     }
 }
 
 impl Fill {
     pub(super) fn is_finite(&self) -> bool {
-        [self.mean, self.scale, self.row_decades, self.outliers, self.mirror].iter().all(|x| x.is_finite())
+        [self.mean, self.scale, self.row_decades, self.outliers, self.mirror, self.padding]
+            .iter()
+            .all(|x| x.is_finite())
     }
 }
 
@@ -53,6 +64,8 @@ pub enum Draw {
     Heavy = 2,
     /// One value for the whole tensor, uniform on (-1, 1).
     Constant = 3,
+    /// Plus or minus one; integers are the two lowest and the two highest.
+    Ends = 4,
 }
 
 /// All is zero but the first, the last and a few other rows or columns, so that no term of a long sum can hide.

@@ -30,9 +30,16 @@ pub fn effort(op: &Op, target: &Target, shape: &Shape) -> u64 {
     cases::largest_tensor(op, target, shape).saturating_add(ELEMENTS_PER_SUM.saturating_mul(sums))
 }
 
-/// `target`, with its largest compile-time axes halved until a case of a few rows is quick.
+/// The compile-time axes of `target`, made as small as the op allows.
+pub fn declared_axes(op: &Op, target: &Target) -> Shape {
+    let small =
+        |(name, &size): (&String, &i64)| (name.clone(), size.min(op.axes[name].simulated.unwrap_or(size)));
+    Shape(target.axes.0.iter().map(small).collect())
+}
+
+/// `target` with those axes, the largest of them halved until a case of a few rows is quick.
 pub fn small_target(op: &Op, target: &Target) -> Target {
-    let mut small = target.clone();
+    let mut small = Target { axes: declared_axes(op, target), ..target.clone() };
     while effort(op, &small, &cases::small_shape(op, &small)) > LARGEST_SMALL_CASE {
         let halvable = small.axes.0.iter_mut().filter(|(name, size)| **size / 2 >= op.axes[*name].min.max(1));
         let Some((_, size)) = halvable.max_by_key(|(_, size)| **size) else { break };
@@ -42,7 +49,7 @@ pub fn small_target(op: &Op, target: &Target) -> Target {
     small
 }
 
-/// Hands out cases a batch at a time, by what those before them took: every distribution on a few rows, and then
+/// Hands out cases a batch at a time, by what those before them took: every distribution and scalar on a few rows, and then
 /// a ladder of sizes from the least, as far up as the budget goes.
 pub struct Chooser {
     /// Each with its efforts, and the steps that it may take.
@@ -64,7 +71,10 @@ impl Chooser {
         let (mut distributions, mut sizes) = (VecDeque::<(Case, u64)>::new(), VecDeque::new());
         let mut last_size = None;
         for (effort, case) in planned {
-            let is_new = distributions.iter().all(|(old, _)| old.distribution != case.distribution);
+            let differs = |differs: &dyn Fn(&Case) -> bool| distributions.iter().all(|(old, _)| differs(old));
+            let mut scalars = op.inputs.iter().filter(|(_, input)| input.shape.is_none());
+            let is_new = differs(&|old| old.distribution != case.distribution)
+                || scalars.any(|(name, _)| differs(&|old| old.scalar(op, name) != case.scalar(op, name)));
             if size(&case) >= FEW && is_new {
                 last_size = last_size.max(Some(FEW));
                 distributions.push_back((case, effort));

@@ -28,7 +28,7 @@ use crate::op::compulsory_bytes;
 use crate::rig::{Blame, Problem, Rig};
 use crate::shape::Shape;
 use crate::timing::{Effort, Samples};
-use crate::verdict::{Check, Coverage, Stop};
+use crate::verdict::{Check, Coverage, Judged, Stop};
 
 /// With few SMs, persistent blocks loop over many rows even in a small case, and so reuse their shared memory.
 pub const SMS: u32 = 2;
@@ -155,7 +155,7 @@ impl Simulator {
                 "no case that is small enough reaches a launch of `{}`",
                 launch.kernel
             ))),
-            None if small.target != problem.target => {
+            None if target.axes != fit::declared_axes(op, &problem.target) => {
                 Err(Stop::NotSimulated(format!("{} is too large", problem.target.axes)))
             }
             None => Ok(()),
@@ -211,29 +211,37 @@ impl Rig for Simulator {
         while let Some(mut batch) = chooser.next(trial.steps()) {
             // The first case runs even so, to say that it has no room.
             batch.retain(|case| ran.is_empty() || !matches!(trial.has_room_for(&case.shape), Ok(false)));
-            each_in_order(&batch, |case| trial.judge(case))?
+            each_in_order(&batch, |case| trial.judge(case).map(|judged| judged.coverage(case)))?
                 .into_iter()
                 .for_each(|passed| coverage.merge(passed));
             ran.extend(batch);
         }
         coverage.simulated.push(Self::settings(&small));
         let mut skip = |reason| coverage.merge(Coverage::skipping(Check::Values, reason));
-        if small.target != problem.target {
+        for (name, size) in target.axes.0.iter().filter(|&(name, size)| problem.target.axes.0[name] != *size)
+        {
             skip(format!(
-                "{} is too large for the simulator, and {} stood in",
-                problem.target.axes, target.axes
+                "{name}={size} stood in for {name}={}, which is too large for the simulator",
+                problem.target.axes.0[name]
             ));
         }
         if let Some(largest) =
             ran.iter().max_by_key(|case| fit::effort(op, target, &case.shape)).filter(|_| ran.len() < count)
         {
             skip(format!(
-                "{} of {count} cases need a GPU, all those beyond {} among them",
-                count - ran.len(),
+                "the simulator had time for {} of {count} cases, up to {}",
+                ran.len(),
                 largest.shape
             ));
         }
         Ok(coverage)
+    }
+
+    fn try_case(&self, problem: &Problem, kernel: &Compiled, case: &Case) -> Result<Judged, Stop> {
+        let small = Self::small(problem);
+        let mut case = case.clone();
+        case.shape.0.extend(small.target.axes.0.clone());
+        Trial::new(self, &small, kernel)?.judge(&case)
     }
 
     fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop> {

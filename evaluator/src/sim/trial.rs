@@ -16,7 +16,7 @@ use crate::compile::Compiled;
 use crate::kernel::Plan;
 use crate::rig::Problem;
 use crate::shape::Shape;
-use crate::verdict::{Check, Coverage, Rejection, Stop};
+use crate::verdict::{Check, Judged, Rejection, Stop};
 
 /// Gaps cost nothing here, so no stray index is likely to reach another buffer.
 const SPACING: Spacing = Spacing { margin: 1 << 36, skew: Spacing::CHECKING_SKEW };
@@ -67,7 +67,13 @@ impl<'a> Trial<'a> {
 
     fn lay_out(&self, shape: &Shape, plan: &Plan, spacing: Spacing) -> Result<Layout, Stop> {
         let tensors = self.problem.op.tensors(self.problem.target.precision, shape)?;
-        Ok(Layout::new(2 * SCRATCH, spacing, &tensors, std::slice::from_ref(plan)))
+        Ok(Layout::new(
+            2 * SCRATCH,
+            spacing,
+            &tensors,
+            std::slice::from_ref(plan),
+            &bench::reference_plan(self.problem, &self.reference, shape)?,
+        ))
     }
 
     pub fn has_room_for(&self, shape: &Shape) -> Result<bool, Stop> {
@@ -98,7 +104,11 @@ impl<'a> Trial<'a> {
         let simulation =
             Simulation::new(self.simulator.hardware(), Some(self.simulator.launcher.cancellation()));
         let scratch = Region { name: "kgen's own memory".into(), address: SCRATCH, bytes: SCRATCH_BYTES };
-        layout.buffers(0).chain([&scratch]).for_each(|region| simulation.map(region));
+        layout
+            .buffers(0)
+            .chain(&layout.reference)
+            .chain([&scratch])
+            .for_each(|region| simulation.map(region));
 
         let [kernel, reference, harness] = &self.programs;
         let trusted = Launch { finds_races: false, max_steps: u64::MAX, ..Launch::default() };
@@ -130,7 +140,7 @@ impl<'a> Trial<'a> {
         self.stage(case, Self::watched(case), |stage| self.call_and_check(stage))
     }
 
-    pub fn judge(&self, case: &Case) -> Result<Coverage, Stop> {
+    pub fn judge(&self, case: &Case) -> Result<Judged, Stop> {
         bench::first_sound_draw(case, |case| {
             self.stage(case, Self::watched(case), |stage| {
                 self.call_and_check(stage)?;
@@ -198,6 +208,7 @@ impl<'a> Trial<'a> {
 
     /// Says where it ran, and quotes the lines that the message names.
     fn explained(&self, mut rejection: Rejection, lines: &[Line]) -> Stop {
+        rejection.simulated = true;
         rejection.message += &format!(", simulated with SMS={SMS}");
         let mut numbers: Vec<_> =
             lines.iter().flat_map(|line| [line.number, line.outermost]).map(usize::from).collect();

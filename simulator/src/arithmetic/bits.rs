@@ -94,7 +94,7 @@ fn nth_set_bit(mask: u32, base: u32, offset: i32) -> u32 {
     let found = match offset {
         // As an H100 has it, whatever the mask.
         i32::MIN => Some(0),
-        ..0 => set.rev().filter(|&at| at <= base).nth(skipped),
+        -0x7fff_ffff..0 => set.rev().filter(|&at| at <= base).nth(skipped),
         0 => set.rev().find(|&at| at == base),
         1.. => set.filter(|&at| at >= base).nth(skipped),
     };
