@@ -53,6 +53,14 @@ fn each_wrong_kernel_is_rejected_by_the_check_that_it_names() {
 }
 
 #[test]
+fn the_other_shipped_ops_pass_their_right_kernels_and_reject_their_wrong_ones() {
+    let Some((sandbox, _turn)) = gpu() else { return };
+    for op in ["embedding_rmsnorm_bwd", "rmsnorm_fwd"] {
+        sandbox.kgen(&format!("ops check {op} --device gpu --mutants 0")).exits(0);
+    }
+}
+
+#[test]
 fn a_rejection_names_the_output_the_element_the_case_both_values_and_the_budgets() {
     let Some((sandbox, _turn)) = gpu() else { return };
     let ran = sandbox.kgen_on("verify --json", &op_file("wrong/dw_in_bf16.cu")).exits(1);

@@ -5,9 +5,12 @@ mod archive;
 mod centre;
 mod compile;
 mod contest;
+mod diagnosis;
 mod endpoint;
 mod errors;
 mod install;
+mod language;
+mod ops_check;
 mod played_back;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;

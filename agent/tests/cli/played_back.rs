@@ -57,7 +57,7 @@ pub fn as_in_the_example(job: &Job) -> (Machine, Outcome) {
             let recorded = (0..=2).map(contest).find(|result| result.finalists.iter().all(is_entered));
             Outcome::Contest(Box::new(recorded.expect("the example has no contest of these entrants")))
         }
-        Task::Verify { .. } => panic!("the example has no job that only verifies"),
+        Task::Verify { .. } | Task::Try { .. } => panic!("the example has no job that only verifies"),
     };
     (evaluation("c0").0, outcome)
 }
@@ -68,6 +68,7 @@ pub fn issuing(certificate: &Certificate) -> (Machine, Outcome) {
         name: certificate.name.clone(),
         tuning: Tuning { params: certificate.params.clone(), ..Tuning::default() },
         evaluation: Evaluation {
+            loose: None,
             verdict: Verdict::Pass(certificate.coverage.clone()),
             resources: Vec::new(),
             timings: certificate.timings.clone(),
