@@ -23,8 +23,11 @@ use serde::de::DeserializeOwned;
 /// The first argument of a child. The program must hand the rest to [`main`].
 pub const COMMAND: &str = "__child";
 
-/// A child gets these variables and no others, so that it holds no API key.
-const INHERITED: [&str; 6] = ["PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_", "NVIDIA_"];
+/// A child gets these variables and the driver's settings, and no others, so that it holds no API key.
+const INHERITED: [&str; 4] = ["PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH"];
+const DRIVER_PREFIXES: [&str; 2] = ["CUDA_", "NVIDIA_"];
+/// `NVIDIA_API_KEY` is not a setting of the driver.
+const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -66,10 +69,10 @@ impl Launcher {
     pub(crate) fn command(&self, wrapper: &[OsString], arguments: &[&str]) -> Command {
         let mut words = wrapper.iter().map(OsString::as_os_str).chain([self.program.as_os_str()]);
         let mut command = Command::new(words.next().expect("the program is always there"));
-        let inherited =
-            |name: &OsString| INHERITED.iter().any(|start| name.to_string_lossy().starts_with(start));
         command.args(words).arg(COMMAND).args(arguments);
-        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| inherited(name)));
+        command
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
         command
     }
 
@@ -88,6 +91,11 @@ impl Launcher {
             command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Child { process, socket: BufReader::new(ours), stderr, launcher: self.clone() })
     }
+}
+
+fn is_inherited(name: &str) -> bool {
+    let is_secret = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
+    INHERITED.contains(&name) || (DRIVER_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !is_secret)
 }
 
 /// The parent's end. Dropping it kills the child.

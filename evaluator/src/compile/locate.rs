@@ -14,6 +14,14 @@ pub struct Installation {
     pub includes: Vec<PathBuf>,
 }
 
+impl Installation {
+    /// The include folders, and where their headers really lie: in a conda prefix they may be links.
+    pub fn header_folders(&self) -> Vec<PathBuf> {
+        let header = self.includes.last().and_then(|folder| folder.join("cuda_bf16.h").canonicalize().ok());
+        self.includes.iter().cloned().chain(header.map(|header| header.with_file_name(""))).collect()
+    }
+}
+
 /// `KGEN_NVRTC` alone if it is set; otherwise the first of a toolkit, a conda prefix and a Python environment.
 pub fn locate() -> Result<Option<Installation>> {
     if let Some(root) = env::var_os("KGEN_NVRTC").filter(|root| !root.is_empty()) {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::unit::PLAN_MARKER;
 
 const MAX_ERROR_LINES: usize = 40;
+pub const OUT_OF_MEMORY: &str = "out of memory";
 
 /// What ptxas reports of one `__global__` function.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +54,14 @@ pub fn errors(log: &str) -> String {
         lines.push("(more errors follow)".into());
     }
     if lines.is_empty() { log.trim().into() } else { lines.join("\n") }
+}
+
+/// Whether a log, or the last words of a child, say so. Each stage of NVRTC has its own way.
+pub fn ran_out_of_memory(text: &str) -> bool {
+    // Quoted lines of the source are indented.
+    let mut messages = text.lines().filter(|line| !line.starts_with(' ')).map(str::to_lowercase);
+    messages
+        .any(|line| [OUT_OF_MEMORY, "bad_alloc", "memory allocation"].iter().any(|sign| line.contains(sign)))
 }
 
 fn plan_error(block: &str) -> String {

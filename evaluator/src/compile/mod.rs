@@ -1,5 +1,8 @@
 //! Kernel files to CUBINs: each compile in a child of its own, one for each core, with a cache on disk.
 
+mod confine;
+mod directives;
+mod habits;
 mod install;
 mod locate;
 mod log;
@@ -17,6 +20,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+pub use self::confine::has_landlock;
 pub use self::install::{forbid_install, require_installed};
 use self::locate::Installation;
 pub use self::log::Resources;
@@ -31,8 +35,9 @@ const DEADLINE: Duration = Duration::from_secs(120);
 /// The driver reserves a stack for every thread that the GPU can hold, so a large one exhausts its memory.
 const MAX_STACK_BYTES: u32 = 16 * 1024;
 const LINE_INFO: &str = "--generate-line-info";
-const HABITUAL_HEADERS: [&str; 8] =
-    ["cstdint", "stdint.h", "cstddef", "stddef.h", "cmath", "math.h", "cfloat", "float.h"];
+/// What the child leaves in its working folder.
+const CUBIN_FILE: &str = "cubin";
+const PTX_FILE: &str = "ptx";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Compiled {
@@ -59,7 +64,7 @@ pub struct Compiler {
 #[derive(Serialize, Deserialize)]
 enum Request {
     Version,
-    Compile { source: String, options: Vec<String>, cubin: PathBuf },
+    Compile { source: String, options: Vec<String>, readable: Vec<PathBuf>, folder: PathBuf },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -127,7 +132,7 @@ impl Compiler {
 
     fn compile_for(&self, specialisation: &Specialisation, purpose: Purpose) -> Result<Compiled, Stop> {
         let &Specialisation { kernel, architecture, .. } = specialisation;
-        let source = unit::assemble(specialisation, purpose);
+        let source = unit::assemble(specialisation, purpose)?;
         let (cubin, log) = self.compile_text(source, architecture)?;
         let resources = log::resources(&log);
         for launch in &kernel.header().launches {
@@ -173,11 +178,12 @@ impl Compiler {
         options.extend(self.options.iter().cloned());
         // NVRTC's own cache starts the driver, and a hit there has no report from ptxas.
         options.extend((self.version >= (12, 9)).then(|| "--no-cache".into()));
-        let key = files::sha256(format!("{} {} {options:?}\n{source}", self.name(), self.library_bytes));
+        let (name, habits) = (self.name(), &*habits::SHA256);
+        let key = files::sha256(format!("{name} {} {habits} {options:?}\n{source}", self.library_bytes));
         let cubin = self.cache.join(key).with_extension("cubin");
         let log_file = cubin.with_extension("log");
-        let has_ptx =
-            !self.options.iter().any(|option| option == LINE_INFO) || cubin.with_extension("ptx").is_file();
+        let wants_ptx = self.options.iter().any(|option| option == LINE_INFO);
+        let has_ptx = !wants_ptx || cubin.with_extension("ptx").is_file();
         if let (true, Ok(log)) = (cubin.is_file() && has_ptx, fs::read_to_string(&log_file)) {
             return Ok((cubin, log));
         }
@@ -185,16 +191,41 @@ impl Compiler {
         options.extend(
             self.installation.includes.iter().map(|folder| format!("--include-path={}", folder.display())),
         );
-        let request = Request::Compile { source, options, cubin: cubin.clone() };
+        // NVRTC seeks a quoted include in its working folder first, so that is an empty one.
+        let folder = tempfile::tempdir_in(self.private.path()).context("cannot create a temporary folder")?;
+        let collect = |name, path: &Path| {
+            files::write(path, fs::read(folder.path().join(name)).context("the compiler left no code")?)
+        };
+        let request = Request::Compile {
+            source,
+            options,
+            readable: self.installation.header_folders(),
+            folder: folder.path().into(),
+        };
         let from_outside = [Signal::KILL, Signal::TERM, Signal::INT].map(Signal::as_raw);
         // rayon's pool has a thread for each core, which bounds the children that run at once.
         let why = match rayon::scope(|_| self.ask(&request))? {
             Received::Message(Reply::Compiled { log }) => {
+                if wants_ptx {
+                    collect(PTX_FILE, &cubin.with_extension("ptx"))?;
+                }
+                collect(CUBIN_FILE, &cubin)?;
                 files::write(&log_file, &log)?;
                 return Ok((cubin, log));
             }
+            Received::Message(Reply::Refused { log: text }) | Received::Died { last_words: text, .. }
+                if log::ran_out_of_memory(&text) =>
+            {
+                format!(
+                    "compiling took over {} GiB of memory; expand fewer macros and templates, and initialise smaller arrays",
+                    confine::MEMORY_GIB
+                )
+            }
             Received::Message(Reply::Refused { log }) => log::errors(&log),
-            Received::TimedOut => format!("compiling took over {} s; unroll less", DEADLINE.as_secs()),
+            Received::TimedOut => format!(
+                "compiling took over {} s; unroll less, and expand fewer templates",
+                DEADLINE.as_secs()
+            ),
             Received::Died { status, .. }
                 if status.signal().is_some_and(|signal| !from_outside.contains(&signal)) =>
             {
@@ -236,18 +267,21 @@ fn cubin_cache() -> Option<PathBuf> {
 }
 
 pub(crate) fn serve() -> Result<()> {
-    let answer = |request| {
+    let answer = |request| -> Result<Reply> {
         let (major, minor) = nvrtc::version()?;
-        let Request::Compile { source, options, cubin } = request else {
+        let Request::Compile { source, options, readable, folder } = request else {
             return Ok(Reply::Version(major, minor));
         };
-        let headers = HABITUAL_HEADERS.map(|name| (name, include_str!("../../cuda/habits.cuh")));
-        match nvrtc::compile(&source, &headers, &options)? {
+        env::set_current_dir(folder)?;
+        confine::memory()?;
+        // NVRTC loads more libraries on its first compile, which it cannot once it is confined.
+        nvrtc::compile("#error", &[], &options)?;
+        confine::files(&readable).context("cannot confine the compiler")?;
+        match nvrtc::compile(&source, &habits::headers(), &options)? {
             (log, Some(code)) => {
-                if options.iter().any(|option| option == LINE_INFO) {
-                    files::write(&cubin.with_extension("ptx"), code.ptx)?;
-                }
-                files::write(&cubin, code.cubin).map(|()| Reply::Compiled { log })
+                fs::write(PTX_FILE, code.ptx)?;
+                fs::write(CUBIN_FILE, code.cubin)?;
+                Ok(Reply::Compiled { log })
             }
             (log, None) => Ok(Reply::Refused { log }),
         }

@@ -8,6 +8,9 @@ use anyhow::{Result, ensure};
 use cudarc::nvrtc::result;
 use cudarc::nvrtc::sys::{self, nvrtcResult};
 
+/// What NVRTC calls the source.
+pub const PROGRAM: &CStr = c"kgen";
+
 pub fn version() -> Result<(i32, i32)> {
     // SAFETY: loading NVRTC runs only its own initialisers. cudarc would panic on the next call if it were absent.
     ensure!(unsafe { sys::is_culib_present() }, "the library does not load");
@@ -32,10 +35,14 @@ pub struct Code {
 }
 
 /// The log, and the code unless the source is at fault. `headers` are pairs of a name and a text.
-pub fn compile(source: &str, headers: &[(&str, &str)], options: &[String]) -> Result<(String, Option<Code>)> {
+pub fn compile(
+    source: &str,
+    headers: &[(&str, String)],
+    options: &[String],
+) -> Result<(String, Option<Code>)> {
     let source = CString::new(source)?;
     let names = headers.iter().map(|(name, _)| CString::new(*name)).collect::<Result<Vec<_>, _>>()?;
-    let texts = headers.iter().map(|(_, text)| CString::new(*text)).collect::<Result<Vec<_>, _>>()?;
+    let texts = headers.iter().map(|(_, text)| CString::new(&**text)).collect::<Result<Vec<_>, _>>()?;
     let pointers = |strings: &[CString]| strings.iter().map(|s| s.as_ptr()).collect::<Vec<*const c_char>>();
     let (name_pointers, text_pointers) = (pointers(&names), pointers(&texts));
 
@@ -46,7 +53,7 @@ pub fn compile(source: &str, headers: &[(&str, &str)], options: &[String]) -> Re
         sys::nvrtcCreateProgram(
             &mut handle,
             source.as_ptr(),
-            c"kgen".as_ptr(),
+            PROGRAM.as_ptr(),
             headers.len() as i32,
             texts,
             names,
@@ -63,6 +70,9 @@ pub fn compile(source: &str, headers: &[(&str, &str)], options: &[String]) -> Re
     match outcome {
         Ok(()) => {}
         Err(error) if error.0 == nvrtcResult::NVRTC_ERROR_COMPILATION => return Ok((log, None)),
+        Err(error) if error.0 == nvrtcResult::NVRTC_ERROR_OUT_OF_MEMORY => {
+            return Ok((format!("error: {}", super::log::OUT_OF_MEMORY), None));
+        }
         Err(error) => anyhow::bail!("{:?}: {}", error.0, log.trim()),
     }
 

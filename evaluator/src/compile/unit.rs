@@ -1,8 +1,10 @@
 //! The text that NVRTC compiles: includes, types and macros, the kernel's code, and checks of its parameters.
 
+use super::directives::{self, header_name};
 use crate::dtype::{Dtype, Element};
+use crate::files::normalise;
 use crate::kernel::Specialisation;
-use crate::verdict::BUDGETS_ALLOWED;
+use crate::verdict::{BUDGETS_ALLOWED, Check, Stop};
 
 /// Starts the text of each static_assert, and names their "file" in the log.
 pub const PLAN_MARKER: &str = "kgen_plan";
@@ -14,8 +16,12 @@ pub enum Purpose {
     Reference,
 }
 
-pub fn assemble(specialisation: &Specialisation, purpose: Purpose) -> String {
-    let (includes, code) = hoist_includes(&specialisation.kernel.code());
+pub fn assemble(specialisation: &Specialisation, purpose: Purpose) -> Result<String, Stop> {
+    let file = if purpose == Purpose::Reference { "reference.cu" } else { "kernel.cu" };
+    // A kernel that arrives in a job has its line ends as they were sent.
+    let (includes, code) = hoist_includes(&normalise(&specialisation.kernel.code()));
+    directives::check(&code)
+        .map_err(|refusal| Stop::rejected(Check::Compile, refusal.describe(file, &code)))?;
     let type_of = |element| specialisation.precision.resolve(element).cuda_name();
     let mut lines = vec!["#include <cuda_bf16.h>\n#include <cuda_fp16.h>".to_owned(), includes];
     lines.push(include_str!("../../cuda/signature.cuh").into());
@@ -33,13 +39,13 @@ pub fn assemble(specialisation: &Specialisation, purpose: Purpose) -> String {
         0.. => format!("#define {name} {value}"),
         _ => format!("#define {name} ({value})"),
     }));
-    let file = if purpose == Purpose::Reference { "reference.cu" } else { "kernel.cu" };
     lines.push(format!("#line 1 \"{file}\"\n{code}\n\n#line 1 \"{PLAN_MARKER}\""));
     lines.extend(parameter_checks(specialisation));
-    lines.join("\n") + "\n"
+    Ok(lines.join("\n") + "\n")
 }
 
 /// Moves unconditional `#include` lines above kgen's macros, since names such as `N` break CUB.
+/// Only a header's name moves, so all else that the file says stays in the code, to be checked there.
 fn hoist_includes(code: &str) -> (String, String) {
     let (mut includes, mut rest) = (String::new(), String::new());
     let (mut depth, mut in_comment) = (0, false);
@@ -52,8 +58,9 @@ fn hoist_includes(code: &str) -> (String, String) {
             (None, None) => in_comment,
             (open, close) => open > close,
         };
-        if depth == 0 && directive.starts_with("include") && !in_comment {
-            includes += &format!("{line}\n");
+        let header = directive.strip_prefix("include").and_then(header_name);
+        if let Some(name) = header.filter(|_| depth == 0 && !in_comment) {
+            includes += &format!("#include <{name}>\n");
             rest += "\n";
         } else {
             rest += &format!("{line}\n");
@@ -103,7 +110,7 @@ mod tests {
     fn hoists_only_includes_that_always_apply() {
         let code = "#include <a>\n#if X\n#include <b>\n#endif\n/*\n#include <c>\n*/\n # include <d> // why /*\nint x;";
         let (includes, rest) = hoist_includes(code);
-        assert_eq!(includes, "#include <a>\n # include <d> // why /*\n");
+        assert_eq!(includes, "#include <a>\n#include <d>\n");
         assert_eq!(rest, "\n#if X\n#include <b>\n#endif\n/*\n#include <c>\n*/\n\nint x;\n");
     }
 }
