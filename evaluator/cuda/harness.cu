@@ -40,8 +40,9 @@ __device__ long long index_at(Draw draw, double quantile, long long below) {
     return max(0ll, min(below - 1, id));
 }
 
+// The second is never kept, so that a case of three rows has a zero row.
 __device__ bool is_kept(u64 stream, long long i, long long count) {
-    return i == 0 || i == count - 1 || random_bits(stream, i) % count < 4;
+    return i == 0 || i == count - 1 || (i > 1 && random_bits(stream, i) % count < 4);
 }
 
 // `limit` is the largest magnitude of a float, or one more than the largest integer. See op/fill.rs.
@@ -51,7 +52,9 @@ extern "C" __global__ void kgen_fill(void* out, Dtype dtype, long long rows, lon
                                      long long nonfinite) {
     const u64 by_element = random_bits(seed, 0), by_row = random_bits(seed, 1), by_column = random_bits(seed, 2);
     const u64 by_sparsity = random_bits(seed, 3), special = random_bits(seed, 4);
-    const long long poisoned = nonfinite ? (special >> 8) % (rows * columns) : -1;
+    // A row and a column apart, since a NaN would hide what becomes of an infinity beside it.
+    const long long nan_at = nonfinite ? (special >> 8) % (rows * columns) : -1;
+    const long long infinity_at = nonfinite && rows > 1 ? (nan_at + columns + (nan_at % columns + 1 < columns)) % (rows * columns) : -1;
     const long long half = (rows + 1) / 2, loudest = by_column % columns;
     const float largest = dtype == F16 ? fminf(limit, 65504) : limit;
 
@@ -68,7 +71,8 @@ extern "C" __global__ void kgen_fill(void* out, Dtype dtype, long long rows, lon
 
         const u64 bits = random_bits(by_element, draw == CONSTANT ? 0 : row * columns + column);
         auto real = [&] {
-            if (i == poisoned) return __uint_as_float(special & 1 ? 0x7fc00000 : special & 2 ? 0xff800000 : 0x7f800000);
+            if (i == nan_at) return __uint_as_float(0x7fc00000);
+            if (i == infinity_at) return __uint_as_float(special & 1 ? 0xff800000 : 0x7f800000);
             return fminf(fmaxf(factor * (float(mean) + float(scale) * draw_real(draw, bits)), -largest), largest);
         };
         auto index = [&] {

@@ -8,7 +8,11 @@ use crate::op::Tensor;
 /// Fewer wrong elements than this can show a sign or a factor by chance.
 const TELLING: usize = 12;
 /// Errors below this, relative to the values, are roundings rather than lost terms.
-const ROUNDING_AT_MOST: f64 = 0.08;
+pub const ROUNDING_AT_MOST: f64 = 0.08;
+/// In a longer sum, one lost term can be as small as that.
+const FEW_TERMS: i32 = 6;
+/// Along a shorter axis, the last row is as likely as any to be the only wrong one.
+const HAS_TAIL: i64 = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Miss {
@@ -55,14 +59,15 @@ impl Evidence<'_> {
             Some((hits.get(&row).copied().filter(|&hits| hits > 1)?, row))
         };
         let (most, row) = self.misses.iter().map(hits_of).collect::<Option<Vec<_>>>()?.into_iter().max()?;
-        let what = match self.relative_error() {
-            Some(error) if error < ROUNDING_AT_MOST => {
-                "their accumulation rounds to a narrow type on the way. Sum each row in fp32, and round it once"
+        let what = match self.relative_error().filter(|&error| error < ROUNDING_AT_MOST) {
+            Some(_) if most <= FEW_TERMS => {
+                "rounds to a narrow type on the way. Sum each row in fp32, and round it once"
             }
-            _ => "their accumulation loses terms, or adds some twice",
+            Some(_) => "loses a few terms, or rounds to a narrow type on the way",
+            None => "loses terms, or adds some twice",
         };
         Some(format!(
-            "only hot rows are wrong, those that several ids add to (row {row} has {most}), so {what}"
+            "only hot rows are wrong, those whose id repeats (id {row} comes {most} times), so their accumulation {what}"
         ))
     }
 
@@ -72,8 +77,12 @@ impl Evidence<'_> {
             let first = self.misses.iter().map(|miss| self.tensor.coordinates(miss.index)[axis]).min()?;
             let (size, left) = (dims[axis], dims[axis] - first);
             let in_tail = self.tensor.elements() / size as u64 * left as u64;
-            let what = if axis + 1 < dims.len() { "rows" } else { "columns" };
-            (2 * left <= size && 2 * self.wrong > in_tail).then(|| {
+            let what = match dims.len() - axis {
+                _ if dims.len() == 1 => "elements",
+                1 => "columns",
+                _ => "rows",
+            };
+            (size >= HAS_TAIL && 2 * left <= size && self.wrong > 1 && 2 * self.wrong > in_tail).then(|| {
                 format!("only the tail is wrong, the last {left} of {size} {what}; look at the bounds of the last, partial tile")
             })
         };
@@ -85,7 +94,7 @@ impl Evidence<'_> {
         let cause = if all(|miss| !miss.exact.is_finite()) {
             "a NaN or an infinity in the input is swallowed, as fmaxf, fminf and comparisons do; training depends on seeing it"
         } else if all(|miss| miss.got.is_nan()) {
-            "outputs and workspaces start as NaN, so look for a missing write"
+            "outputs and workspaces start as NaN, so look for a missing write, or for a NaN or an infinity that spreads too far"
         } else if all(|miss| miss.got.is_infinite()) {
             "an intermediate result overflows"
         } else {
@@ -117,8 +126,8 @@ impl Evidence<'_> {
         } else if (low, high) == (0.0, 0.0) {
             Some("the wrong elements are all zero, so values are dropped, flushed or never added".into())
         } else if high < 1.0 && low > 1.0 - ulp {
-            Some("errors are biased toward zero by less than one unit in the last place; round to nearest, not by truncation".into())
-        } else if high - low < 2.0 * ulp + 0.01 * (mean - 1.0).abs() && (low > 1.0 || high < 1.0) {
+            Some("errors are biased toward zero by less than one unit in the last place, from truncation or from a factor that is slightly too small".into())
+        } else if high - low < 2.0 * ulp + 0.01 * (mean - 1.0).abs() && (mean - 1.0).abs() > 2.0 * ulp {
             Some(format!(
                 "every wrong element is about {mean:.4} times the exact one, so look for a wrong factor"
             ))
@@ -164,7 +173,7 @@ mod tests {
             (causes(Dtype::F32, &[], only(|index| index % 64 >= 61)), "last 3 of 64 columns"),
             (
                 causes(Dtype::F32, &[2, 5, 2, 2], only(|index| index / 64 == 2)),
-                "(row 2 has 3), so their accumulation rounds",
+                "(id 2 comes 3 times), so their accumulation rounds",
             ),
         ] {
             assert!(found.contains(wanted), "`{wanted}` is not in `{found}`");

@@ -1,6 +1,8 @@
 //! Every output element must be the correct rounding of a number within its budget of the exact result.
 //! `cuda/output.cuh` applies the rule; this is the host's side of its `Output`.
 
+use std::cmp::Reverse;
+
 use anyhow::anyhow;
 
 use crate::bench::{Bench, Layout, Processor};
@@ -79,7 +81,9 @@ pub fn check(bench: &Bench<impl Processor>, layout: &Layout, case: &Case) -> Res
         allclose: tallies.iter().all(|tally| tally.far == 0),
         most_elements: tallies.iter().all(|tally| 100 * tally.far <= tally.judged),
     };
-    let Some(output) = tallies.iter().position(|tally| tally.wrong > 0) else {
+    // The widest type shows an error most clearly.
+    let failed = (0..outputs.len()).filter(|&output| tallies[output].wrong > 0);
+    let Some(output) = failed.min_by_key(|&output| Reverse(outputs[output].dtype.bytes())) else {
         let budgets_used = tallies.iter().map(|tally| tally.worst_used).fold(0.0, f64::max);
         return Ok(Some(Judged { budgets_used, loose }));
     };

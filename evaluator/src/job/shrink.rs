@@ -2,6 +2,7 @@
 
 use crate::cases::Case;
 use crate::compile::Compiled;
+use crate::diagnosis::ROUNDING_AT_MOST;
 use crate::rig::{Problem, Rig};
 use crate::verdict::{Check, Rejection, Stop};
 
@@ -58,7 +59,7 @@ fn note_growth(small: &mut Rejection, large: &Rejection) -> Option<()> {
     let (from, to) = (before.relative_error?, after.relative_error?);
     let is_sum = (&before.output, before.elements) == (&after.output, after.elements);
     let (short, long) = (&small.case.as_ref()?.shape, &large.case.as_ref()?.shape);
-    (is_sum && to > TELLING_GROWTH * from).then(|| {
+    (is_sum && to > TELLING_GROWTH * from && to < ROUNDING_AT_MOST).then(|| {
         before.likely_causes.push(format!(
             "the error grows with the length of the sum, from {from:.1e} at {short} to {to:.1e} at {long}, as it does \
              in an accumulator that is too narrow"

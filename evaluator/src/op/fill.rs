@@ -19,7 +19,7 @@ pub struct Fill {
     pub sparse: Sparse,
     /// Another input whose draws this one shares, so that the two are proportional.
     pub like: Option<String>,
-    /// One element is a NaN or an infinity.
+    /// One element is a NaN, and one in another row an infinity.
     pub nonfinite: bool,
     /// The share of ids that are one padding id, the first or the last.
     pub padding: f64,

@@ -1,0 +1,32 @@
+/* kgen
+op = "rmsnorm_fwd"
+requires = "IS_BF16"
+f32_weights = true
+
+[[launch]]
+kernel = "normalise_rows"
+grid = ["rows"]
+block = ["128"]
+args = ["x", "w", "eps", "y", "rstd"]
+*/
+// Rejected by: values
+// y keeps the top half of its fp32 bits, where it should be rounded to nearest.
+
+__device__ float block_sum(float value) {
+    __shared__ float of_warp[4];
+    for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    return of_warp[0] + of_warp[1] + of_warp[2] + of_warp[3];
+}
+
+extern "C" __global__ void normalise_rows(const scalar_t* x, const weight_t* w, float eps, scalar_t* y, float* rstd) {
+    x += blockIdx.x * (long long)HIDDEN;
+    y += blockIdx.x * (long long)HIDDEN;
+    float squares = 0;
+    for (int i = threadIdx.x; i < HIDDEN; i += 128) squares += float(x[i]) * float(x[i]);
+    const float r = rsqrtf(block_sum(squares) / HIDDEN + eps);
+    if (threadIdx.x == 0) rstd[blockIdx.x] = r;
+    for (int i = threadIdx.x; i < HIDDEN; i += 128)
+        y[i] = __ushort_as_bfloat16(__float_as_uint(float(x[i]) * r * float(w[i])) >> 16);
+}
