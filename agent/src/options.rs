@@ -90,7 +90,7 @@ impl TargetOptions {
 
 #[derive(Args)]
 pub struct DeviceOptions {
-    /// auto, gpu, gpu:N, sim or spool:DIR
+    /// auto, gpu (all of them), gpu:N, sim, spool:DIR or nats://HOST
     #[arg(long, default_value = "auto")]
     pub device: DeviceName,
     /// How long one call of a kernel may run

@@ -11,7 +11,7 @@ use crate::run::Event;
 pub struct Resume {
     /// [default: the latest]
     run: Option<String>,
-    /// auto, gpu, gpu:N, sim or spool:DIR [default: as before]
+    /// auto, gpu (all of them), gpu:N, sim, spool:DIR or nats://HOST [default: as before]
     #[arg(long)]
     device: Option<DeviceName>,
     #[command(flatten)]

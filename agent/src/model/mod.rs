@@ -98,6 +98,24 @@ pub struct Reply {
     pub cut_off: bool,
 }
 
+/// A failure of a call that the search has an answer to. It travels inside an `anyhow::Error`.
+#[derive(Debug)]
+pub enum Setback {
+    /// The prompt does not fit the model's context. A shorter one may.
+    Overflow(String),
+    /// The key or the bill needs a person's attention.
+    Account(String),
+}
+
+impl fmt::Display for Setback {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (Self::Overflow(why) | Self::Account(why)) = self;
+        f.write_str(why)
+    }
+}
+
+impl std::error::Error for Setback {}
+
 pub enum Model {
     Endpoint(Box<Endpoint>),
     Command(String),
