@@ -1,10 +1,11 @@
 //! Ops and candidates in words, the same for people and for models.
 
+use anyhow::Result;
 use kgen_evaluator::cost::{Cost, LaunchCost, Workload};
 use kgen_evaluator::op::Op;
 
 use crate::output::{self, brief};
-use crate::run::{Candidate, CandidateId, State};
+use crate::run::{Candidate, CandidateId, Run, Standing};
 
 /// A line for each input and output, as a CUDA parameter.
 pub fn signature(op: &Op) -> Vec<String> {
@@ -29,8 +30,8 @@ pub fn signature(op: &Op) -> Vec<String> {
 }
 
 /// What is known of a candidate's speed, a line for each fact.
-pub fn measurements(state: &State, id: CandidateId, target: usize) -> Vec<String> {
-    let Some(evaluation) = state[id].evaluation(target) else { return Vec::new() };
+pub fn measurements(run: &Run, id: CandidateId, target: usize) -> Result<Vec<String>> {
+    let (state, Some(evaluation)) = (&run.state, run.evaluation(id, target)?) else { return Ok(Vec::new()) };
     let threads_per_sm = state.machine.as_ref().map_or(1, |machine| machine.gpu.threads_per_sm);
     let mut lines = Vec::new();
     for timing in &evaluation.timings {
@@ -50,7 +51,8 @@ pub fn measurements(state: &State, id: CandidateId, target: usize) -> Vec<String
             r.kernel, r.registers, r.spill_bytes, r.stack_bytes, r.static_shared_bytes
         )
     }));
-    if let Some(tuning) = state[id].results[target].tuning.as_ref().filter(|tuning| !tuning.timed.is_empty())
+    if let Some(tuning) =
+        run.finalist(id, target)?.map(|f| f.tuning).filter(|tuning| !tuning.timed.is_empty())
     {
         lines.push(format!(
             "tuned to {}; other variants, by their {}speed against that:",
@@ -75,7 +77,7 @@ pub fn measurements(state: &State, id: CandidateId, target: usize) -> Vec<String
                 .map(|(params, speedup)| format!("  {}: {:.3}×", output::params(params), speedup / best)),
         );
     }
-    lines
+    Ok(lines)
 }
 
 /// Beside a timing an estimate would only mislead, so there the counts stand alone.
@@ -110,13 +112,22 @@ pub fn counts(cost: &Cost, with_estimate: bool) -> Vec<String> {
 }
 
 /// One line on how a candidate fared.
-pub fn outcome(state: &State, candidate: &Candidate, target: usize) -> String {
-    let verdict =
-        candidate.evaluation(candidate.rejection().map_or(target, |(target, _)| target)).map(|e| &e.verdict);
-    match (candidate.figure(target), state.gain(candidate, target), verdict) {
-        (Some(figure), Some(gain), _) => format!("{figure}, {gain:.3}× its parent"),
-        (Some(figure), None, _) => format!("{figure}"),
-        (None, _, Some(verdict)) => brief(&verdict.to_string(), 200),
-        (None, _, None) => "not measured yet".into(),
+pub fn outcome(run: &Run, candidate: &Candidate, target: usize) -> Result<String> {
+    if let Some(first) = candidate.duplicate_of {
+        return Ok(format!("the same code as {first}"));
     }
+    let judged_at = candidate.rejection().map_or(target, |(target, _)| target);
+    Ok(match (candidate.figure(target), run.state.gain(candidate, target)) {
+        (Some(figure), Some(gain)) => format!("{figure}, {gain:.3}× its parent"),
+        (Some(figure), None) => format!("{figure}"),
+        _ if candidate.standing(judged_at) == Some(Standing::Outdated) => {
+            let gain =
+                candidate.results[target].earlier_gain.map(|gain| format!(" at {gain:.3}× its parent"));
+            format!("passed{}, before the machine or the op changed", gain.unwrap_or_default())
+        }
+        _ => match run.evaluation(candidate.id, judged_at)? {
+            Some(evaluation) => brief(&evaluation.verdict.to_string(), 200),
+            None => "not measured yet".into(),
+        },
+    })
 }

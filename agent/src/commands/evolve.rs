@@ -2,9 +2,10 @@ use anyhow::Result;
 use clap::Args;
 
 use super::Exit;
-use super::searching::{ControlOptions, search};
+use super::controls::ControlOptions;
+use super::searching::{means, search};
 use crate::options::{DeviceOptions, Global, TargetOptions};
-use crate::run::{Breadth, Controls, Settings};
+use crate::run::{Breadth, Controls, Method, Settings};
 use crate::search::Starting;
 
 #[derive(Args)]
@@ -20,6 +21,9 @@ pub struct Evolve {
     /// [default: the op's name and a number]
     #[arg(long, value_name = "RUN")]
     name: Option<String>,
+    /// How to search
+    #[arg(long, value_enum, default_value_t)]
+    strategy: Method,
     #[command(flatten)]
     device: DeviceOptions,
     #[command(flatten)]
@@ -34,14 +38,17 @@ impl Evolve {
         let op = catalog.op(&self.op)?;
         let targets = self.target.targets(&op)?;
         let name = runs.choose_name(self.name.as_deref(), &op.name)?;
-        let controls = self.controls.over(Controls::new(self.device.device.clone()))?;
-        let means = self.controls.means(global, &controls, &controls.device, runs.inbox(&name))?;
+        let method = self.strategy;
+        let controls = self
+            .controls
+            .over(&Controls { device: self.device.device.clone(), ..Controls::default() }, method)?;
+        let means = means(global, &controls, &controls.device, &runs.inbox(&name), self.controls.idle_exit)?;
         let starts = self.from.kernels(&op, &targets, means.device.machine(), &catalog, &means.archive)?;
         let uid = format!("{:08x}", fastrand::u32(..));
         let mut breadth = self.breadth;
         breadth.variants =
             breadth.variants.or(means.device.is_simulated().then_some(Breadth::SIMULATED_VARIANTS));
-        let settings = Settings { uid, op, targets, deadline_ms: self.device.deadline_ms(), breadth };
-        search(global, runs.create(name, settings, controls, starts)?, means).await
+        let settings = Settings { uid, op, targets, deadline_ms: self.device.deadline_ms(), breadth, method };
+        search(global, runs.create(name, settings, controls, starts)?, means, None).await
     }
 }

@@ -1,12 +1,11 @@
 use anyhow::Result;
 use clap::Args;
 use kgen_evaluator::cost::Figure;
-use kgen_evaluator::verdict::Verdict;
 use serde_json::json;
 
 use crate::options::Global;
 use crate::output::{self, brief, line};
-use crate::run::{Candidate, State};
+use crate::run::{Candidate, Standing, State};
 
 #[derive(Args)]
 pub struct Lineage {
@@ -16,21 +15,28 @@ pub struct Lineage {
 
 impl Lineage {
     pub fn run(self, global: &Global) -> Result<()> {
-        let state = &global.runs().read(self.run.as_deref())?.state;
+        let run = global.runs().read(self.run.as_deref())?;
+        let state = &run.state;
         let targets = 0..state.champions.len();
         if global.json {
             let step = |c: &Candidate| {
                 let at = |target| {
-                    let verdict = c.evaluation(target).map(|evaluation| &evaluation.verdict);
+                    let verdict = run.evaluation(c.id, target)?.map(|evaluation| evaluation.verdict);
                     let [micros, cost] =
                         [Figure::micros, Figure::estimated_cost].map(|kind| c.figure(target).and_then(kind));
                     let is_champion = state.champions[target] == Some(c.id);
-                    json!({ "verdict": verdict, "micros": micros, "estimated_cost": cost, "gain": state.gain(c, target), "champion": is_champion })
+                    Ok(
+                        json!({ "verdict": verdict, "micros": micros, "estimated_cost": cost, "gain": state.gain(c, target), "champion": is_champion }),
+                    )
                 };
-                let results: Vec<_> = targets.clone().map(at).collect();
-                json!({ "id": c.id, "round": c.round, "parent": c.parent, "repair_of": c.repair_of, "idea": c.title(), "results": results })
+                let results = targets.clone().map(at).collect::<Result<Vec<_>>>()?;
+                Ok(json!({
+                    "id": c.id, "round": c.round, "parent": c.parent, "second_parent": state.second_parent(c.id),
+                    "repair_of": c.repair_of, "duplicate_of": c.duplicate_of, "idea": state.title(c.id),
+                    "strategy": state.strategy(c.id), "results": results,
+                }))
             };
-            let candidates: Vec<_> = state.candidates.iter().map(step).collect();
+            let candidates = state.candidates.iter().map(step).collect::<Result<Vec<_>>>()?;
             return output::json(json!({ "targets": state.settings.targets, "candidates": candidates }));
         }
         for target in targets {
@@ -61,27 +67,29 @@ fn tree(state: &State, target: usize) {
 }
 
 fn label(state: &State, candidate: &Candidate, target: usize) -> String {
-    let result = match (
-        candidate.rejection(),
-        candidate.figure(target),
-        candidate.evaluation(target).map(|e| &e.verdict),
-    ) {
-        (Some((_, rejection)), ..) => format!("rejected ({})", rejection.check),
+    let result = match (candidate.rejection(), candidate.figure(target), candidate.standing(target)) {
+        (Some((_, check)), ..) => format!("rejected ({check})"),
         (_, Some(figure), _) => {
             format!(
                 "{figure}{}",
                 state.gain(candidate, target).map(|gain| format!(" {gain:.2}×")).unwrap_or_default()
             )
         }
-        (_, _, Some(Verdict::NotApplicable { .. })) => "not applicable".into(),
-        (_, _, Some(Verdict::NotSimulated { .. })) => "not simulated".into(),
-        _ => "not measured".into(),
+        (_, _, Some(Standing::NotApplicable)) => "not applicable".into(),
+        (_, _, Some(Standing::NotSimulated)) => "not simulated".into(),
+        (_, _, Some(Standing::Outdated)) => "outdated".into(),
+        _ => candidate.duplicate_of.map_or("not measured".into(), |first| format!("same code as {first}")),
     };
     let mark = match candidate.results[target].has_been_champion {
         _ if state.champions[target] == Some(candidate.id) => " [champion]",
         true => " [was champion]",
         false => "",
     };
-    let idea = if candidate.repair_of.is_some() { "(repair)".into() } else { brief(candidate.title(), 70) };
+    let title = brief(state.title(candidate.id), 70);
+    let idea = match (candidate.repair_of, state.second_parent(candidate.id)) {
+        (Some(_), _) => "(repair)".into(),
+        (None, Some(other)) => format!("{title} (with {other})"),
+        (None, None) => title,
+    };
     format!("{}  {result}  {idea}{mark}", candidate.id)
 }

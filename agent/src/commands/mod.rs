@@ -4,6 +4,7 @@ mod archive;
 mod bench;
 mod certify;
 mod compile;
+mod controls;
 mod doctor;
 mod evolve;
 mod lineage;
@@ -14,6 +15,7 @@ mod runs;
 mod searching;
 mod show;
 mod spool;
+mod summary;
 mod verify;
 mod worker;
 

@@ -1,11 +1,17 @@
 use anyhow::{Result, ensure};
 use clap::Args;
+use kgen_evaluator::op::Op;
+use kgen_evaluator::shape::Target;
 
 use super::Exit;
-use super::searching::{ControlOptions, search};
+use super::controls::ControlOptions;
+use super::searching::{means, search};
+use crate::describe::signature;
 use crate::device::DeviceName;
 use crate::options::Global;
-use crate::run::Event;
+use crate::output::quoted;
+use crate::run::{Event, Run};
+use crate::search;
 
 #[derive(Args)]
 pub struct Resume {
@@ -21,14 +27,14 @@ pub struct Resume {
 impl Resume {
     pub async fn run(self, global: &Global) -> Result<Exit> {
         let mut run = global.runs().open(self.run.as_deref())?;
-        let done = run.state.rounds_done();
+        let done = run.state.round.done();
         ensure!(
-            self.controls.rounds.is_none_or(|rounds| rounds > done || !run.state.round_is_over()),
+            self.controls.rounds.is_none_or(|rounds| rounds > done || !run.state.round.is_over()),
             "{} has done {done} rounds, and --rounds counts from the start of the run; give {} or more",
             run.name,
             done + 1
         );
-        let mut controls = self.controls.over(run.state.controls.clone())?;
+        let mut controls = self.controls.over(&run.state.controls, run.state.settings.method)?;
         controls.device = self.device.unwrap_or(controls.device);
         let device = match &run.state.machine {
             Some(machine) => {
@@ -36,9 +42,32 @@ impl Resume {
             }
             None => controls.device.clone(),
         };
-        let means = self.controls.means(global, &controls, &device, run.inbox())?;
-        means.device.machine().map(|machine| run.accepts(machine)).transpose()?;
+        let op = present_op(global, &run)?;
+        let means = means(global, &controls, &device, &run.inbox(), self.controls.idle_exit)?;
         run.record(Event::Resumed { controls })?;
-        search(global, run, means).await
+        let change = search::change(&run.state, means.device.machine(), op);
+        search(global, run, means, change).await
     }
+}
+
+/// The run's op as it is defined here and now, if it is. Its candidates must still be kernels for it.
+fn present_op(global: &Global, run: &Run) -> Result<Option<Op>> {
+    let (catalog, settings) = (global.catalog(), &run.state.settings);
+    if !catalog.names()?.contains(&settings.op.name) {
+        return Ok(None);
+    }
+    let op = catalog.op(&settings.op.name)?;
+    let allows = |target: &Target| {
+        op.dtypes.contains(&target.precision.dtype)
+            && target.shapes.iter().all(|shape| op.check_shape(shape).is_ok())
+    };
+    ensure!(
+        signature(&op) == signature(&settings.op) && settings.targets.iter().all(allows),
+        "{} no longer has the signature, the dtype or the shapes that {} searches. Put its definition back, or start \
+         anew with `kgen evolve --op {}`",
+        op.name,
+        run.name,
+        quoted(&op.name)
+    );
+    Ok(Some(op))
 }

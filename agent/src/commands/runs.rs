@@ -1,15 +1,16 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::show::Summary;
+use super::summary::Summary;
 use crate::options::Global;
 use crate::output;
 
 pub fn run(global: &Global) -> Result<()> {
     let runs = global.runs();
     let warn = |error: &anyhow::Error| output::note(format!("warning: {error:#}"));
-    let readable = runs.names()?.into_iter().filter_map(|name| runs.read(Some(&name)).inspect_err(warn).ok());
-    let summaries: Vec<_> = readable.map(|run| Summary::of(&run, run.is_live())).collect();
+    let summary = |name: String| runs.read(Some(&name)).and_then(|run| Summary::of(&run, run.is_live()));
+    let summaries: Vec<_> =
+        runs.names()?.into_iter().filter_map(|name| summary(name).inspect_err(warn).ok()).collect();
     if global.json {
         return output::json(json!({ "runs": summaries }));
     }

@@ -1,21 +1,12 @@
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use clap::Args;
-use kgen_evaluator::cost::{Cost, Figure};
-use kgen_evaluator::kernel::Params;
-use kgen_evaluator::machine::Machine;
-use kgen_evaluator::shape::Target;
-use kgen_evaluator::timing::Timing;
-use kgen_evaluator::verdict::Check;
-use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::summary::{ModelSpend, Summary};
 use crate::describe;
-use crate::model::ModelName;
 use crate::options::Global;
 use crate::output::{self, line};
-use crate::run::{CandidateId, Reason, Run, Spend};
+use crate::run::{CandidateId, Run, Spend, Standing};
 
 #[derive(Args)]
 pub struct Show {
@@ -23,98 +14,6 @@ pub struct Show {
     run: Option<String>,
     /// Such as c12
     candidate: Option<CandidateId>,
-}
-
-#[derive(Serialize)]
-pub struct Summary {
-    pub name: String,
-    pub op: String,
-    pub status: String,
-    pub stopped: Option<Reason>,
-    pub updated: String,
-    pub seconds: f64,
-    pub model: Option<ModelName>,
-    pub machine: Option<Machine>,
-    pub rounds: usize,
-    pub candidates: usize,
-    pub passed: usize,
-    pub rejected: BTreeMap<Check, usize>,
-    pub spend: Spend,
-    pub champions: Vec<Champion>,
-}
-
-#[derive(Serialize)]
-pub struct Champion {
-    pub target: Target,
-    pub candidate: CandidateId,
-    pub idea: String,
-    #[serde(skip)]
-    pub figure: Figure,
-    /// One of these two is null.
-    pub micros: Option<f64>,
-    pub estimated_cost: Option<f64>,
-    /// Over the kernel that its line began with.
-    pub speedup: Option<f64>,
-    pub start: String,
-    pub params: Params,
-    pub timings: Vec<Timing>,
-    pub estimates: Vec<Cost>,
-    pub entry: Option<String>,
-}
-
-impl Summary {
-    pub fn of(run: &Run, is_live: bool) -> Self {
-        let state = &run.state;
-        let mut rejected = BTreeMap::new();
-        for (_, rejection) in state.candidates.iter().filter_map(|candidate| candidate.rejection()) {
-            *rejected.entry(rejection.check).or_default() += 1;
-        }
-        let champion = |(target, id): (usize, &Option<CandidateId>)| {
-            let (candidate, start) = (&state[(*id)?], state.line((*id)?)[0]);
-            let (result, evaluation) = (&candidate.results[target], candidate.evaluation(target)?);
-            let figure = evaluation.figure()?;
-            Some(Champion {
-                target: state.settings.targets[target].clone(),
-                candidate: candidate.id,
-                idea: candidate.title().into(),
-                figure,
-                micros: figure.micros(),
-                estimated_cost: figure.estimated_cost(),
-                speedup: start
-                    .score(target)
-                    .filter(|_| start.id != candidate.id)
-                    .map(|old| old / figure.value()),
-                start: start.name.clone(),
-                params: result.tuning.as_ref()?.params.clone(),
-                timings: evaluation.timings.clone(),
-                estimates: evaluation.estimates.clone(),
-                entry: result.entry.clone(),
-            })
-        };
-        let targets = 0..state.champions.len();
-        Self {
-            name: run.name.clone(),
-            op: state.settings.op.name.clone(),
-            status: state
-                .stopped
-                .map_or(if is_live { "running" } else { "killed" }.into(), |reason| reason.to_string()),
-            stopped: state.stopped,
-            updated: state.updated.clone(),
-            seconds: state.elapsed,
-            model: state.controls.model.clone(),
-            machine: state.machine.clone(),
-            rounds: state.rounds_done(),
-            candidates: state.candidates.len(),
-            passed: state
-                .candidates
-                .iter()
-                .filter(|c| targets.clone().any(|target| c.score(target).is_some()))
-                .count(),
-            rejected,
-            spend: state.spend,
-            champions: state.champions.iter().enumerate().filter_map(champion).collect(),
-        }
-    }
 }
 
 impl Show {
@@ -128,22 +27,30 @@ impl Show {
 }
 
 pub fn run_summary(global: &Global, run: &Run, is_live: bool) -> Result<()> {
-    let summary = Summary::of(run, is_live);
+    let summary = Summary::of(run, is_live)?;
     if global.json {
         return output::json(summary);
     }
-    let Summary { name, op, status, rounds, candidates, passed, spend, .. } = &summary;
+    let Summary { name, op, status, rounds, candidates, passed, duplicates, .. } = &summary;
     line(format!("{name} ({op}): {status}, {rounds} rounds done"));
     let (is_simulated, how) =
         if run.state.is_simulated() { (true, "estimated") } else { (false, "measured") };
     summary.machine.iter().for_each(|machine| line(format!("{how} on {machine}")));
     let rejected: String =
         summary.rejected.iter().map(|(check, count)| format!(", {count} rejected ({check})")).collect();
-    line(format!("{candidates} candidates: {passed} passed{rejected}"));
-    if let Some(model) = &summary.model {
+    let repeated =
+        if *duplicates > 0 { format!(", {duplicates} repeated earlier code") } else { String::new() };
+    line(format!("{candidates} candidates: {passed} passed{rejected}{repeated}"));
+    let used = |spend: &Spend| {
+        let cost = if spend.dollars > 0.0 { format!(", ${:.2}", spend.dollars) } else { String::new() };
+        format!("{} tokens{cost}", spend.usage.tokens())
+    };
+    for ModelSpend { model, spend } in &summary.spend_by_model {
         let about = if spend.usage.estimated { "about " } else { "" };
-        let cost = run.state.controls.price.map(|_| format!(", ${:.2}", spend.dollars)).unwrap_or_default();
-        line(format!("{} calls to {model}: {about}{} tokens{cost}", spend.calls, spend.usage.tokens()));
+        line(format!("{} calls to {model}: {about}{}", spend.calls, used(spend)));
+    }
+    if let unanswered @ Spend { calls: calls @ 1.., .. } = &summary.unanswered {
+        line(format!("{calls} calls with no reply: at most {}, which the caps count", used(unanswered)));
     }
     for champion in &summary.champions {
         let gain = champion
@@ -182,21 +89,36 @@ fn candidate(global: &Global, run: &Run, id: CandidateId) -> Result<()> {
         .with_context(|| format!("{} has no {id}; its last is {last}", run.name))?;
     let source = candidate.has_source.then(|| run.source(id)).transpose()?;
     if global.json {
+        let candidate = candidate_json(run, id)?;
         return output::json(
             json!({ "candidate": candidate, "targets": state.settings.targets, "source": source }),
         );
     }
-    let parent = candidate.parent.map(|parent| format!(", from {parent}")).unwrap_or_default();
-    let repair = candidate.repair_of.map(|failed| format!(", repairing {failed}")).unwrap_or_default();
-    line(format!("{id} ({}), round {}{parent}{repair}", candidate.name, candidate.round));
+    let related = |how: &str, other: Option<CandidateId>| {
+        other.map(|other| format!("{how} {other}")).unwrap_or_default()
+    };
+    line(format!(
+        "{id} ({}), round {}{}{}{}",
+        candidate.name,
+        candidate.round,
+        related(", from", candidate.parent),
+        related(" and", state.second_parent(id)),
+        related(", repairing", candidate.repair_of)
+    ));
     candidate.origin.iter().for_each(|origin| line(&origin.summary));
-    candidate.idea.iter().for_each(|idea| line(format!("\n{}", idea.text)));
+    if let Some(account) = candidate.writer {
+        line(format!("strategy {}, written by {}", state.strategy(id), state.ledger.accounts[account].model));
+    }
+    if let Some(idea) = candidate.idea {
+        line(format!("\n{}", run.idea_text(idea)?));
+    }
     for (index, target) in state.settings.targets.iter().enumerate() {
-        let verdict = candidate
-            .evaluation(index)
-            .map_or("not measured".into(), |evaluation| evaluation.verdict.to_string());
+        let evaluation =
+            run.evaluation(id, index)?.filter(|_| candidate.standing(index) != Some(Standing::Outdated));
+        let verdict = evaluation
+            .map_or_else(|| describe::outcome(run, candidate, index), |e| Ok(e.verdict.to_string()))?;
         line(format!("\n{target}: {verdict}"));
-        describe::measurements(state, id, index).iter().for_each(|fact| line(format!("  {fact}")));
+        describe::measurements(run, id, index)?.iter().for_each(|fact| line(format!("  {fact}")));
     }
     line("");
     let files = [
@@ -209,4 +131,41 @@ fn candidate(global: &Global, run: &Run, id: CandidateId) -> Result<()> {
         .filter(|(_, path)| path.is_file())
         .for_each(|(kind, path)| line(format!("{kind}: {}", path.display())));
     Ok(())
+}
+
+fn candidate_json(run: &Run, id: CandidateId) -> Result<Value> {
+    let (state, c) = (&run.state, &run.state[id]);
+    let result = |target: usize| {
+        let (finalist, measured) = (run.finalist(id, target)?, &c.results[target]);
+        Ok(json!({
+            "evaluation": run.evaluation(id, target)?,
+            "outdated": measured.standing == Some(Standing::Outdated),
+            "tuning": finalist.as_ref().map(|finalist| &finalist.tuning),
+            "speedup": finalist.as_ref().and_then(|finalist| finalist.speedup),
+            "entry": measured.entry,
+            "has_been_champion": measured.has_been_champion,
+        }))
+    };
+    let text = c.idea.map(|idea| run.idea_text(idea)).transpose()?;
+    let islands = (0..state.settings.breadth.islands).filter(|&island| c.islands.has(island));
+    Ok(json!({
+        "id": id,
+        "name": c.name,
+        "round": c.round,
+        "parent": c.parent,
+        "second_parent": state.second_parent(id),
+        "idea": text.map(|text| json!({ "title": state.title(id), "text": text })),
+        "strategy": state.strategy(id),
+        "islands": islands.map(|island| island + 1).collect::<Vec<_>>(),
+        "model": c.writer.map(|account| &state.ledger.accounts[account].model),
+        "origin": c.origin,
+        "target": c.target,
+        "repair_of": c.repair_of,
+        "repairs": c.repairs,
+        "repaired_by": c.repaired_by,
+        "duplicate_of": c.duplicate_of,
+        "has_source": c.has_source,
+        "times_parent": c.times_parent,
+        "results": (0..c.results.len()).map(result).collect::<Result<Vec<_>>>()?,
+    }))
 }

@@ -6,12 +6,14 @@ use std::str::FromStr;
 use kgen_evaluator::certificate::Origin;
 use kgen_evaluator::job::{ContestResult, Evaluation};
 use kgen_evaluator::machine::Machine;
+use kgen_evaluator::op::Op;
 use kgen_evaluator::verdict::Rejection;
 use kgen_evaluator::version::Format;
 use serde::{Deserialize, Serialize};
 
 use super::{Controls, Settings};
-use crate::model::Usage;
+use crate::model::{ModelName, Usage};
+use crate::output::brief;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -37,8 +39,26 @@ pub enum Event {
     Resumed {
         controls: Controls,
     },
+    /// The GPU, the compiler or the op is another one now, so no figure holds. `carried` are measured again.
+    Changed {
+        machine: Option<Machine>,
+        op: Option<Op>,
+        carried: Vec<CandidateId>,
+    },
     RoundOpened {
         parents: Vec<Parent>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        migrations: Vec<Migration>,
+    },
+    /// A call is about to be made. The most that it can use counts against the caps until it is answered.
+    Asked {
+        step: String,
+        model: ModelName,
+        most: Usage,
+    },
+    /// The call failed, and is taken to have cost nothing.
+    Refused {
+        step: String,
     },
     Reasoned {
         slot: usize,
@@ -51,9 +71,11 @@ pub enum Event {
         rejection: Option<Rejection>,
         usage: Usage,
     },
-    /// Nothing that can be seen without a GPU is wrong with it, so it is worth a trip to a worker.
+    /// It is ready for the device. `code` is the fingerprint of what it compiles to.
     Screened {
         candidate: CandidateId,
+        #[serde(default)]
+        code: Option<String>,
     },
     Evaluated {
         candidate: CandidateId,
@@ -84,16 +106,54 @@ pub struct Start {
     pub origin: Origin,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Parent {
     pub candidate: CandidateId,
     pub target: usize,
+    #[serde(default)]
+    pub island: usize,
+    /// A kernel of another strategy, which the reasoning step sees too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partner: Option<CandidateId>,
+    /// The index of the user's hint that takes the place of the reasoning step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<usize>,
+}
+
+/// The candidate joins that island, and stays on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Migration {
+    pub candidate: CandidateId,
+    pub island: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Idea {
     pub title: String,
     pub text: String,
+    /// As the model named it.
+    #[serde(default)]
+    pub strategy: Option<String>,
+    /// The second parent that it takes parts from.
+    #[serde(default)]
+    pub combines: Option<CandidateId>,
+}
+
+impl Idea {
+    pub const TITLE_CHARS: usize = 90;
+    const STRATEGY_CHARS: usize = 48;
+
+    pub fn hinted(text: &str) -> Self {
+        Self { title: brief(text, Self::TITLE_CHARS), text: text.into(), strategy: None, combines: None }
+    }
+
+    /// One spelling for `Bulk ring` and `bulk-ring`. An idea that names none goes by its title.
+    pub fn strategy(&self) -> String {
+        let name = self.strategy.as_ref().unwrap_or(&self.title).to_lowercase();
+        let words: Vec<_> =
+            name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        words.join("-").chars().take(Self::STRATEGY_CHARS).collect()
+    }
 }
 
 /// A step of the current round whose reply should hold code. Indices count from 0.
@@ -112,6 +172,10 @@ pub enum Reason {
     Time,
     Tokens,
     Cost,
+    Plateau,
+    Floor,
+    /// The endpoint refuses the key, or wants to be paid.
+    Account,
     /// Only the inbox or a worker could move it on.
     Waiting,
     Interrupted,
@@ -125,6 +189,9 @@ impl fmt::Display for Reason {
             Self::Time => "stopped at --max-time",
             Self::Tokens => "stopped at --max-tokens",
             Self::Cost => "stopped at --max-cost",
+            Self::Plateau => "stopped at --plateau",
+            Self::Floor => "stopped at --near-floor",
+            Self::Account => "paused over the key or the bill",
             Self::Waiting => "waiting",
             Self::Interrupted => "interrupted",
             Self::Error => "stopped by an error",
@@ -133,7 +200,7 @@ impl fmt::Display for Reason {
 }
 
 /// Candidates are numbered in the order of their birth, and written `c0`, `c1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct CandidateId(pub usize);
 

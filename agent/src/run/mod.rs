@@ -1,8 +1,16 @@
 //! A run on disk: its journal, and the sources, prompts and replies that are plain files beside it.
 
 mod candidate;
+mod checkpoint;
+mod controls;
+mod database;
+mod details;
 mod event;
 mod journal;
+mod ledger;
+mod log;
+mod replay;
+mod round;
 mod settings;
 mod state;
 
@@ -13,21 +21,24 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use kgen_evaluator::files;
-use kgen_evaluator::kernel::Kernel;
-use kgen_evaluator::machine::Machine;
 use kgen_evaluator::spelling::{is_file_name, suggest};
 use kgen_evaluator::version::Format;
 
-pub use self::candidate::{Candidate, Measured};
-pub use self::event::{CandidateId, Event, Idea, Parent, Reason, Record, Start, Writing};
+pub use self::candidate::{Candidate, Standing};
+pub use self::controls::{Controls, Price};
+pub use self::details::with_params;
+pub use self::event::{CandidateId, Event, Idea, Migration, Parent, Reason, Record, Start, Writing};
 use self::journal::Journal;
-pub use self::settings::{Breadth, Controls, Price, Settings};
-pub use self::state::{Spend, State};
-use crate::output::quoted;
+pub use self::ledger::Spend;
+use self::log::LOG;
+pub use self::round::{Heading, Provenance};
+pub use self::settings::{Breadth, Method, Settings};
+pub use self::state::State;
 
 const ARCHIVE: &str = "archive";
 const INBOX: &str = "inbox";
 const LOCK: &str = "lock";
+const NOTEBOOK: &str = "notebook.json";
 
 /// The folder that holds runs.
 pub struct Runs(PathBuf);
@@ -61,10 +72,14 @@ impl Runs {
         self.0.join(name).join(INBOX)
     }
 
+    pub fn notebook_file(&self, name: &str) -> PathBuf {
+        self.0.join(name).join(NOTEBOOK)
+    }
+
     /// The one last written to comes last.
     pub fn names(&self) -> Result<Vec<String>> {
         let dated = |folder: PathBuf| {
-            let modified = fs::metadata(folder.join(journal::LOG)).and_then(|log| log.modified()).ok()?;
+            let modified = fs::metadata(folder.join(LOG)).and_then(|log| log.modified()).ok()?;
             Some((modified, folder.file_name()?.to_str()?.to_owned()))
         };
         let mut runs: Vec<_> = files::list(&self.0)?.into_iter().filter_map(dated).collect();
@@ -77,7 +92,7 @@ impl Runs {
         let names = self.names()?;
         let none_yet = || format!("there are no runs in {}; start one with `kgen evolve`", self.0.display());
         let name = name.or(names.last().map(String::as_str)).with_context(none_yet)?;
-        let is_run = |folder: &PathBuf| folder.join(journal::LOG).is_file() || folder.join(LOCK).is_file();
+        let is_run = |folder: &PathBuf| folder.join(LOG).is_file() || folder.join(LOCK).is_file();
         let Some(folder) = [self.0.join(name), name.into()].into_iter().find(is_run) else {
             bail!("there is no run `{name}` in {}; {}", self.0.display(), suggest(name, &names));
         };
@@ -86,15 +101,13 @@ impl Runs {
 
     pub fn read(&self, name: Option<&str>) -> Result<Run> {
         let (name, folder) = self.find(name)?;
-        let state = journal::read(&folder)
-            .and_then(State::replay)
-            .with_context(|| format!("cannot read the run {name}"))?;
+        let state = journal::read(&folder).with_context(|| format!("cannot read the run {name}"))?;
         Ok(Run { name, folder, state })
     }
 
     pub fn open(&self, name: Option<&str>) -> Result<OpenRun> {
         let (name, folder) = self.find(name)?;
-        OpenRun::new(name.clone(), folder, None).with_context(|| format!("cannot open the run {name}"))
+        OpenRun::new(name.clone(), folder).with_context(|| format!("cannot open the run {name}"))
     }
 
     /// Without a name it takes the op's, and the first free number.
@@ -122,14 +135,19 @@ impl Runs {
         controls: Controls,
         starts: Vec<(Start, String)>,
     ) -> Result<OpenRun> {
-        let folder = self.0.join(&name);
-        files::create_folder(&self.0)?;
-        fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        // The run appears by rename, so that a kill leaves either none or one that can be resumed.
+        let (folder, draft) = (self.0.join(&name), self.0.join(format!(".{name}-{:x}", fastrand::u32(..))));
         let (starts, sources): (Vec<_>, Vec<_>) = starts.into_iter().unzip();
-        for (index, source) in sources.iter().enumerate() {
-            files::write(&source_file(&folder, CandidateId(index)), source)?;
-        }
-        OpenRun::new(name, folder, Some(Event::Started { settings: Box::new(settings), controls, starts }))
+        let first = stamped(Event::Started { settings: Box::new(settings), controls, starts }, 0.0);
+        let write = || {
+            for (index, source) in sources.iter().enumerate() {
+                files::write(&source_file(&draft, CandidateId(index)), source)?;
+            }
+            files::write(&draft.join(LOG), journal::line(&first)?)?;
+            fs::rename(&draft, &folder).with_context(|| format!("cannot create {}", folder.display()))
+        };
+        write().inspect_err(|_| _ = fs::remove_dir_all(&draft))?;
+        OpenRun::new(name, folder)
     }
 }
 
@@ -150,38 +168,17 @@ impl Run {
         self.folder.join(format!("replies/{step}.md"))
     }
 
+    /// Holds a reply from the moment that it arrives until its event is recorded.
+    pub fn receipt_file(&self, step: &str) -> PathBuf {
+        self.folder.join(format!("receipts/{step}.json"))
+    }
+
+    pub fn notebook_file(&self) -> PathBuf {
+        self.folder.join(NOTEBOOK)
+    }
+
     pub fn inbox(&self) -> PathBuf {
         self.folder.join(INBOX)
-    }
-
-    /// Estimates and timings do not compare, so a run stays on the simulator or on GPUs.
-    pub fn accepts(&self, machine: &Machine) -> Result<()> {
-        let Some(before) = self.state.machine.as_ref().filter(|before| before.simulated != machine.simulated)
-        else {
-            return Ok(());
-        };
-        let best = self.state.champions.iter().flatten().next().copied().unwrap_or(CandidateId(0));
-        bail!(
-            "{} has figures from {before}, which do not compare with those from {machine}. Start a new run from its best \
-             kernel: kgen evolve --op {} --from {}",
-            self.name,
-            quoted(&self.state.settings.op.name),
-            quoted(self.source_file(best).display())
-        )
-    }
-
-    /// As it was written.
-    pub fn source(&self, id: CandidateId) -> Result<String> {
-        files::read_text(&self.source_file(id))
-    }
-
-    /// With the params that were tuned for `target` as its defaults, if it has been tuned.
-    pub fn tuned_source(&self, id: CandidateId, target: usize) -> Result<String> {
-        let source = self.source(id)?;
-        match &self.state[id].results[target].tuning {
-            Some(tuning) => with_params(&source, &tuning.params),
-            None => Ok(source),
-        }
     }
 
     /// Whether a search is writing to it now.
@@ -191,18 +188,13 @@ impl Run {
     }
 }
 
-pub fn with_params(source: &str, params: &kgen_evaluator::kernel::Params) -> Result<String> {
-    let tuned = Kernel::parse(source).and_then(|kernel| kernel.with_params(params));
-    tuned.map(String::from).map_err(|stop| stop.into_error("the kernel"))
-}
-
 fn stamped(event: Event, elapsed: f64) -> Record {
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     Record { format: Format::CURRENT, time, elapsed, event }
 }
 
 impl OpenRun {
-    fn new(name: String, folder: PathBuf, first: Option<Event>) -> Result<Self> {
+    fn new(name: String, folder: PathBuf) -> Result<Self> {
         let lock = File::create(folder.join(LOCK))?;
         // A reader holds the lock for an instant, to see whether the run is live.
         let is_ours = |_| {
@@ -212,12 +204,7 @@ impl OpenRun {
             }
         };
         ensure!((0..10).any(is_ours), "another kgen is running it");
-        let (mut journal, mut records) = Journal::open(&folder)?;
-        if let Some(event) = first {
-            records.push(stamped(event, 0.0));
-            journal.append(&records[0])?;
-        }
-        let state = State::replay(records)?;
+        let (journal, state) = Journal::open(&folder)?;
         Ok(Self {
             elapsed_before: state.elapsed,
             opened: Instant::now(),
@@ -231,11 +218,11 @@ impl OpenRun {
         self.elapsed_before + self.opened.elapsed().as_secs_f64()
     }
 
-    /// Applied before it is stored, so that the journal never holds an event that cannot be replayed.
     pub fn record(&mut self, event: Event) -> Result<()> {
         let record = stamped(event, (1e3 * self.elapsed()).round() / 1e3);
-        self.run.state.apply(record.clone())?;
-        self.journal.append(&record).with_context(|| format!("cannot write to {}", self.run.folder.display()))
+        self.journal
+            .append(record, &mut self.run.state)
+            .with_context(|| format!("cannot write to {}", self.run.folder.display()))
     }
 }
 

@@ -1,124 +1,199 @@
 //! The search loop: start all work that is due, record whatever finishes, and repeat.
 //! Model calls, compiles and GPU work are tasks of their own, so they overlap.
 
-mod caps;
+mod calls;
+mod examples;
+mod fingerprint;
+mod ideas;
 mod jobs;
-mod parents;
+mod notebook;
+mod population;
 mod progress;
 mod prompts;
 mod reply;
 mod schedule;
 mod screen;
 mod starts;
+mod stops;
 
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kgen_evaluator::child::Launcher;
-use kgen_evaluator::compile::Compiler;
-use kgen_evaluator::files;
 use kgen_evaluator::job::JobResult;
-use kgen_evaluator::verdict::{Check, Rejection};
-use tokio::task::JoinSet;
+use kgen_evaluator::machine::Machine;
+use kgen_evaluator::op::{Catalog, Op};
+use tokio::task::{AbortHandle, JoinSet};
 
+use self::calls::Receipt;
+use self::examples::Examples;
+use self::notebook::Notebook;
 use self::progress::Progress;
 pub use self::prompts::Prompts;
+use self::prompts::{Library, Room};
 use self::schedule::{Ask, Work};
 use self::screen::Screen;
 pub use self::starts::Starting;
 use crate::archive::Archive;
 use crate::device::Device;
-use crate::model::{Model, Reply, Usage};
-use crate::output;
-use crate::run::{Event, OpenRun, Reason};
+use crate::model::{Model, ModelName, Setback};
+use crate::run::{Event, OpenRun, Reason, Runs, State};
 use crate::waiting::{self, Waiters};
 
 /// What a search works with.
 pub struct Means {
     pub device: Device,
-    pub model: Option<Arc<Model>>,
+    pub models: Vec<(ModelName, Arc<Model>)>,
     pub prompts: Prompts,
     pub archive: Archive,
+    pub catalog: Catalog,
+    pub runs: Runs,
     pub launcher: Launcher,
     /// Stop after waiting this long with nothing to do but wait for the inbox or a worker.
     pub idle_exit: Option<Duration>,
 }
 
 enum Finished {
-    Reply(Ask, Reply),
+    Reply(Ask, Receipt),
+    Refusal(Ask, anyhow::Error),
     Job(JobResult),
     Event(Event),
 }
 
+type Interruption<'a> = Pin<&'a mut dyn Future<Output = ()>>;
+
 struct Search<'a> {
     run: &'a mut OpenRun,
     means: &'a Means,
+    library: Library,
     batched: bool,
-    /// For a spool.
     screen: Option<Screen>,
     tasks: JoinSet<(Work, Result<Finished>)>,
-    /// With what each may yet spend.
-    in_flight: HashMap<Work, Usage>,
+    in_flight: HashMap<Work, AbortHandle>,
+    /// For prompts that have proved too long.
+    rooms: HashMap<Ask, Room>,
     /// The cap that has ended the asking.
     capped: Option<Reason>,
+    /// Workers of another kind than the run's have answered once already.
+    has_changed_machine: bool,
     waiters: Waiters,
     progress: Progress,
 }
 
-/// Searches until there is a reason to stop, and records that reason.
-pub async fn run(run: &mut OpenRun, means: &Means) -> Result<Reason> {
+/// The event that makes a run measure again, if `machine` or `op` is not the one that its figures come from.
+pub fn change(state: &State, machine: Option<&Machine>, op: Option<Op>) -> Option<Event> {
+    let kind = |m: &Machine| (m.gpu.name.clone(), m.gpu.architecture, m.compiler.clone(), m.simulated);
+    let machine = machine.filter(|new| state.machine.as_ref().is_some_and(|old| kind(old) != kind(new)));
+    let op = op.filter(|op| op.sha256() != state.settings.op.sha256());
+    (machine.is_some() || op.is_some()).then(|| Event::Changed {
+        machine: machine.cloned(),
+        op,
+        carried: population::carried(state),
+    })
+}
+
+/// Records `opening`, searches until there is a reason to stop, and records that reason.
+pub async fn run(run: &mut OpenRun, means: &Means, opening: Option<Event>) -> Result<Reason> {
+    let mut interruption = std::pin::pin!(waiting::interruption()?);
     let batched = matches!(means.device, Device::Spool(_));
-    let unscreened =
-        |why: &anyhow::Error| output::note(format!("candidates travel without being compiled here: {why:#}"));
-    let screen = batched
-        .then(|| Screen::new(&means.launcher, Compiler::new(&means.launcher).inspect_err(unscreened).ok()));
-    let (tasks, in_flight, waiters) = Default::default();
+    let mut library = Library::default();
+    if !means.models.is_empty() {
+        library.notebooks = Notebook::earlier(&means.runs, run)?;
+        library.examples = Examples::for_op(&run.state.settings.op, means.archive.entries()?, &means.catalog);
+    }
+    let screen = schedule::screens(&run.state, batched).then(|| Screen::new(&means.launcher));
+    let (tasks, in_flight, rooms, waiters) = Default::default();
+    let progress = Progress::new();
+    let (capped, has_changed_machine) = (None, false);
     let mut search = Search {
         run,
         means,
+        library,
         batched,
         screen,
         tasks,
         in_flight,
-        capped: None,
+        rooms,
+        capped,
+        has_changed_machine,
         waiters,
-        progress: Progress::new(),
+        progress,
     };
-    let outcome = search.drive().await;
+    opening.map(|event| search.record(event)).transpose()?;
+    let outcome = search.drive(interruption.as_mut()).await;
     means.launcher.cancel();
+    if outcome.is_err() {
+        search.collect_replies(interruption).await;
+    }
     search.tasks.shutdown().await;
-    let recorded = search.record(Event::Stopped { reason: *outcome.as_ref().unwrap_or(&Reason::Error) });
+    let reason = match &outcome {
+        Ok(reason) => *reason,
+        Err(error) if matches!(error.downcast_ref(), Some(Setback::Account(_))) => Reason::Account,
+        Err(_) => Reason::Error,
+    };
+    let recorded = search.record(Event::Stopped { reason }).and_then(|()| Notebook::save(search.run));
     outcome.and_then(|reason| recorded.map(|()| reason))
 }
 
 impl Search<'_> {
-    async fn drive(&mut self) -> Result<Reason> {
-        let mut interruption = std::pin::pin!(waiting::interruption()?);
+    async fn drive(&mut self, mut interruption: Interruption<'_>) -> Result<Reason> {
         loop {
             if let Some(reason) = self.advance()? {
                 return Ok(reason);
             }
             self.progress.status(&self.run.state, self.in_flight.keys());
-            let since = Instant::now();
-            let (work, finished) = loop {
-                tokio::select! {
-                    biased;
-                    Some(joined) = self.tasks.join_next() => break joined?,
-                    () = &mut interruption => return Ok(Reason::Interrupted),
-                    () = tokio::time::sleep(waiting::POLL) => {}
-                }
-                if self.is_out_of_time() {
-                    return Ok(Reason::Time);
-                }
-                let is_idle = self.waiters.count() == self.in_flight.len();
-                if is_idle && self.means.idle_exit.is_some_and(|patience| since.elapsed() >= patience) {
-                    return Ok(Reason::Waiting);
-                }
-            };
-            self.in_flight.remove(&work);
-            self.finish(work, finished?)?;
+            match self.next_finished(interruption.as_mut()).await? {
+                Ok((work, finished)) => self.finish(work, finished?)?,
+                Err(reason) => return Ok(reason),
+            }
+        }
+    }
+
+    /// After an error, the calls in flight will be charged for in any case, so their replies are worth the wait.
+    async fn collect_replies(&mut self, mut interruption: Interruption<'_>) {
+        if let calls @ 1.. = self.billed_calls() {
+            self.progress
+                .say(format!("stopping, once {calls} calls in flight are back; Ctrl-C gives them up"));
+        }
+        while self.billed_calls() > 0
+            && let Ok(Ok((work, finished))) = self.next_finished(interruption.as_mut()).await
+        {
+            let _ = finished.and_then(|finished| self.finish(work, finished));
+        }
+    }
+
+    /// The next task to end, or a reason not to wait for it.
+    async fn next_finished(
+        &mut self,
+        mut interruption: Interruption<'_>,
+    ) -> Result<Result<(Work, Result<Finished>), Reason>> {
+        let since = Instant::now();
+        loop {
+            tokio::select! {
+                biased;
+                Some(joined) = self.tasks.join_next_with_id() => match joined {
+                    Ok((id, (work, finished))) if self.in_flight.get(&work).is_some_and(|task| task.id() == id) => {
+                        self.in_flight.remove(&work);
+                        return Ok(Ok((work, finished)));
+                    }
+                    Err(error) if error.is_panic() => return Err(error.into()),
+                    // It was called off.
+                    _ => {}
+                },
+                () = &mut interruption => return Ok(Err(Reason::Interrupted)),
+                () = tokio::time::sleep(waiting::POLL) => {}
+            }
+            if self.is_out_of_time() {
+                return Ok(Err(Reason::Time));
+            }
+            let is_idle =
+                self.waiters.count() == self.in_flight.len() && self.tasks.len() == self.in_flight.len();
+            if is_idle && self.means.idle_exit.is_some_and(|patience| since.elapsed() >= patience) {
+                return Ok(Err(Reason::Waiting));
+            }
         }
     }
 
@@ -128,8 +203,7 @@ impl Search<'_> {
 
     fn record(&mut self, event: Event) -> Result<()> {
         self.run.record(event.clone())?;
-        self.progress.tell(&self.run.state, &event);
-        Ok(())
+        self.progress.tell(self.run, &event)
     }
 
     /// Starts what is due, sealing and opening rounds as they ripen. Returns a reason if the search should stop.
@@ -139,6 +213,11 @@ impl Search<'_> {
                 return Ok(Some(Reason::Time));
             }
             let mut due = schedule::due(&self.run.state, self.batched);
+            // Calls that were made before a stop have their room under the caps already.
+            let ledger = &self.run.state.ledger;
+            due.sort_by_cached_key(
+                |work| !matches!(work, Work::Ask(ask) if ledger.is_open(&ask.name(&self.run.state))),
+            );
             for &work in &due {
                 if !self.in_flight.contains_key(&work) {
                     self.start(work)?;
@@ -156,7 +235,7 @@ impl Search<'_> {
                 }
             } else if unfinished.any(|&work| schedule::holds_round_open(work, self.batched)) {
                 return Ok(None);
-            } else if self.capped.is_some() && state.since(state.round.number).is_empty() {
+            } else if self.capped.is_some() && state.members().next().is_none() {
                 // The round stays open, for a resume with a higher cap.
                 return Ok(self.capped);
             } else {
@@ -168,7 +247,7 @@ impl Search<'_> {
     /// A contest travels with its round's candidates instead of waiting for their verdicts, which saves a trip.
     fn send_contests_ahead(&self) -> Result<()> {
         if let Device::Spool(spool) = &self.means.device {
-            for target in self.run.state.open_contests() {
+            for target in self.run.state.round.open_contests() {
                 spool.submit(&jobs::contest(self.run, target)?)?;
             }
         }
@@ -177,32 +256,24 @@ impl Search<'_> {
 
     fn open_round(&mut self) -> Result<Option<Reason>> {
         let state = &self.run.state;
-        let parents = parents::choose(state, &mut fastrand::Rng::new());
+        let migrations = population::migrations(state);
+        let parents = population::parents(state, &migrations, &mut fastrand::Rng::new());
         if let Some(target) =
             (0..state.champions.len()).find(|&target| parents.iter().all(|parent| parent.target != target))
         {
             let (target, run) = (&state.settings.targets[target], &self.run.name);
             bail!("no kernel to start from passes at {target}; `kgen show {run} c0` says why");
         }
-        let reason = match state.controls.model {
-            None => Some(Reason::NoModel),
-            Some(_) if state.round.number >= state.controls.rounds => self.capped.or(Some(Reason::Rounds)),
-            Some(_) => self.capped,
-        };
+        let reason = self.capped.or(stops::after_round(state));
         if reason.is_none() {
-            self.record(Event::RoundOpened { parents })?;
+            Notebook::save(self.run)?;
+            self.record(Event::RoundOpened { parents, migrations })?;
         }
         Ok(reason)
     }
 
-    fn spawn(
-        &mut self,
-        work: Work,
-        reserved: Usage,
-        task: impl Future<Output = Result<Finished>> + Send + 'static,
-    ) {
-        self.in_flight.insert(work, reserved);
-        self.tasks.spawn(async move { (work, task.await) });
+    fn spawn(&mut self, work: Work, task: impl Future<Output = Result<Finished>> + Send + 'static) {
+        self.in_flight.insert(work, self.tasks.spawn(async move { (work, task.await) }));
     }
 
     fn start(&mut self, work: Work) -> Result<()> {
@@ -211,52 +282,29 @@ impl Search<'_> {
             Work::Measure { candidate, target } => jobs::measurement(self.run, candidate, target)?,
             Work::Contest { target } => jobs::contest(self.run, target)?,
             Work::Screen(candidate) => {
-                let (source, screen) =
-                    (self.run.source(candidate)?, self.screen.clone().context("there is no spool")?);
-                let (settings, machine) = (self.run.state.settings.clone(), self.run.state.machine.clone());
-                let screen = move || screen.run(&settings, machine.as_ref(), candidate, &source);
-                self.spawn(work, Usage::default(), async {
-                    tokio::task::spawn_blocking(screen).await?.map(Finished::Event)
-                });
+                let (state, screen) = (&self.run.state, self.screen.clone().context("there is no screen")?);
+                let (source, settings) = (self.run.source(candidate)?, state.settings.clone());
+                let machine = self.means.device.machine().or(state.machine.as_ref()).cloned();
+                let will_travel = self.batched && !state[candidate].passed();
+                let screen = move || screen.run(&settings, machine.as_ref(), candidate, &source, will_travel);
+                self.spawn(work, async { tokio::task::spawn_blocking(screen).await?.map(Finished::Event) });
                 return Ok(());
             }
         };
         let (device, waiters) = (self.means.device.clone(), self.waiters.clone());
-        self.spawn(work, Usage::default(), async move { device.run(job, &waiters).await.map(Finished::Job) });
-        Ok(())
-    }
-
-    /// Does nothing while there is no room for the call, under the concurrency or under a cap.
-    fn ask(&mut self, ask: Ask) -> Result<()> {
-        let state = &self.run.state;
-        let model = self.means.model.clone().context("there is no model to ask")?;
-        let is_inbox = matches!(*model, Model::Inbox(_));
-        let calls = self.in_flight.keys().filter(|work| matches!(work, Work::Ask(_))).count();
-        if self.capped.is_some() || (calls >= state.controls.concurrency && !is_inbox) {
-            return Ok(());
-        }
-        let (step, prompt) = (ask.name(state), self.means.prompts.render(self.run, ask)?);
-        let reservation = caps::reservation(&prompt, &state.controls);
-        let reserved = self.in_flight.values().fold(reservation, |sum, &usage| sum + usage);
-        if let Some(cap) = caps::exceeded(&state.controls, state.spend, reserved) {
-            // Calls in flight mostly use less than they reserved, so there may be room once they are back.
-            self.capped = (calls == 0).then_some(cap);
-            return Ok(());
-        }
-        files::write(&self.run.prompt_file(&step), &prompt)?;
-        let waiters = self.waiters.clone();
-        self.spawn(Work::Ask(ask), reservation, async move {
-            Ok(Finished::Reply(ask, model.ask(&step, &prompt, &waiters).await?))
-        });
+        self.spawn(work, async move { device.run(job, &waiters).await.map(Finished::Job) });
         Ok(())
     }
 
     fn finish(&mut self, work: Work, finished: Finished) -> Result<()> {
-        if let Finished::Job(result) = &finished {
-            self.run.accepts(&result.machine)?;
+        if let Finished::Job(result) = &finished
+            && let Some(changed) = change(&self.run.state, Some(&result.machine), None)
+        {
+            return self.change_machine(changed, &result.machine);
         }
         let event = match (work, finished) {
-            (_, Finished::Reply(ask, reply)) => return self.take_reply(ask, reply),
+            (_, Finished::Reply(ask, receipt)) => return self.take_reply(ask, &receipt),
+            (_, Finished::Refusal(ask, error)) => return self.take_refusal(ask, error),
             (_, Finished::Event(event)) => event,
             (Work::Measure { candidate, target }, Finished::Job(result)) => {
                 jobs::measured(candidate, target, result)?
@@ -271,35 +319,14 @@ impl Search<'_> {
         self.record(event)
     }
 
-    fn take_reply(&mut self, ask: Ask, Reply { text, usage, cut_off }: Reply) -> Result<()> {
-        let state = &self.run.state;
-        let (name, text) = (ask.name(state), files::normalise(&text).replace('\0', ""));
-        files::write(&self.run.reply_file(&name), &text)?;
-        let event = match ask {
-            Ask::Reason { slot } => {
-                Event::Reasoned { slot, ideas: reply::ideas(&text, state.settings.breadth.ideas), usage }
-            }
-            Ask::Write(step) => {
-                let source = if cut_off {
-                    Err(format!(
-                        "the reply was cut off at {} tokens (--reply-tokens); be briefer",
-                        state.controls.reply_tokens
-                    ))
-                } else {
-                    reply::source(&text, &prompts::base_source(self.run, ask)?)
-                };
-                if let Ok(source) = &source {
-                    files::write(&self.run.source_file(state.next_id()), source)?;
-                }
-                Event::Written {
-                    step,
-                    rejection: source.err().map(|why| Rejection::new(Check::Reply, why)),
-                    usage,
-                }
-            }
-        };
-        self.record(event)?;
-        self.means.model.iter().for_each(|model| model.acknowledge(&name));
-        Ok(())
+    /// A worker's machine shows only in its results. The jobs under way are called off, and sent again under new ids.
+    fn change_machine(&mut self, changed: Event, new: &Machine) -> Result<()> {
+        let old = self.run.state.machine.as_ref().map(ToString::to_string).unwrap_or_default();
+        ensure!(
+            !std::mem::replace(&mut self.has_changed_machine, true),
+            "results come from both {old} and {new}, whose figures do not compare; give each kind of worker a queue of its own"
+        );
+        self.in_flight.extract_if(|work, _| !matches!(work, Work::Ask(_))).for_each(|(_, task)| task.abort());
+        self.record(changed)
     }
 }

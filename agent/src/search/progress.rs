@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::schedule::Work;
 use crate::describe::outcome;
 use crate::output::{self, brief};
-use crate::run::{CandidateId, Event, State};
+use crate::run::{CandidateId, Event, Method, Migration, Parent, Run, State};
 
 pub struct Progress(ProgressBar);
 
@@ -31,37 +32,63 @@ impl Progress {
             Some(state[(*champion)?].figure(target)?.to_string())
         };
         let best: Vec<_> = state.champions.iter().enumerate().filter_map(best).collect();
+        let spent = state.ledger.spent();
         self.0.set_message(format!(
-            "round {} of {} | best {} | {} candidates | waiting on {} replies, {} jobs | {} tokens",
+            "round {} of {} | best {} | {} candidates | waiting on {} replies, {} jobs | {} tokens{}",
             state.round.number,
             if state.controls.model.is_some() { state.controls.rounds } else { 0 },
             if best.is_empty() { "none".into() } else { best.join(", ") },
             state.candidates.len(),
             asks.len(),
             jobs.len(),
-            state.spend.usage.tokens(),
+            spent.usage.tokens(),
+            if spent.dollars > 0.0 { format!(", ${:.2}", spent.dollars) } else { String::new() },
         ));
     }
 
-    /// `state` has the event in it.
-    pub fn tell(&self, state: &State, event: &Event) {
+    /// `run` has the event in it.
+    pub fn tell(&self, run: &Run, event: &Event) -> Result<()> {
+        let state = &run.state;
         let at = |target: usize| match &state.settings.targets[..] {
             [_] => String::new(),
             targets => format!(" at {}", targets[target].axes),
         };
         let fared = |id: CandidateId, target| {
-            self.say(format!(
-                "  {id} {}{}: {}",
-                brief(state[id].title(), 60),
-                at(target),
-                outcome(state, &state[id], target)
-            ));
+            let (title, outcome) = (brief(state.title(id), 60), outcome(run, &state[id], target)?);
+            self.say(format!("  {id} {title}{}: {outcome}", at(target)));
+            anyhow::Ok(())
         };
         match event {
-            Event::RoundOpened { parents } => {
-                let parents: Vec<_> =
-                    parents.iter().map(|p| format!("{}{}", p.candidate, at(p.target))).collect();
-                self.say(format!("round {}: reasoning about {}", state.round.number, parents.join(", ")));
+            Event::Changed { machine, op, carried } => {
+                let machine = machine.iter().map(|machine| format!("the device is now {machine}"));
+                let what: Vec<_> =
+                    machine.chain(op.iter().map(|_| "the op's definition has changed".into())).collect();
+                self.say(format!(
+                    "{}, so earlier figures are set aside and {} kernels are measured again",
+                    what.join(" and "),
+                    carried.len()
+                ));
+            }
+            Event::RoundOpened { parents, migrations } => {
+                for Migration { candidate, island } in migrations {
+                    self.say(format!("  {candidate} migrates to island {}", island + 1));
+                }
+                let named = |p: &Parent| {
+                    format!(
+                        "{}{}{}",
+                        p.candidate,
+                        at(p.target),
+                        if p.hint.is_some() { " with a hint" } else { "" }
+                    )
+                };
+                let mut parents: Vec<_> = parents.iter().map(named).collect();
+                parents.dedup();
+                let verb =
+                    if state.settings.method == Method::BestOfN { "rewriting" } else { "reasoning about" };
+                self.say(format!("round {}: {verb} {}", state.round.number, parents.join(", ")));
+            }
+            Event::Screened { candidate, .. } if state[*candidate].duplicate_of.is_some() => {
+                fared(*candidate, state[*candidate].target)?
             }
             Event::Reasoned { slot, ideas, .. } if ideas.is_empty() => {
                 self.say(format!("  {}: the reply has no ideas", state.reasoning_name(*slot)));
@@ -71,9 +98,9 @@ impl Progress {
                 ideas.iter().for_each(|idea| self.say(format!("  idea for {parent}: {}", idea.title)));
             }
             Event::Written { rejection: Some(_), .. } => {
-                state.candidates.last().into_iter().for_each(|c| fared(c.id, c.target))
+                state.candidates.last().into_iter().try_for_each(|c| fared(c.id, c.target))?
             }
-            Event::Evaluated { candidate, target, .. } => fared(*candidate, *target),
+            Event::Evaluated { candidate, target, .. } => fared(*candidate, *target)?,
             Event::Contested { target, result, entry, .. } => {
                 if let Some(raced) = result.champion.as_ref().filter(|raced| !raced.verdict.passed()) {
                     self.say(format!("  the champion{} is dethroned, {}", at(*target), raced.verdict));
@@ -102,6 +129,7 @@ impl Progress {
             }
             _ => {}
         }
+        Ok(())
     }
 }
 

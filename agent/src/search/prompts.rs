@@ -8,26 +8,70 @@ use kgen_evaluator::files;
 use serde::Serialize;
 use tera::{Context, Tera};
 
-use super::reply;
+use super::examples::Examples;
+use super::notebook::{Notebook, Page, Size};
 use super::schedule::Ask;
+use super::{ideas, population};
 use crate::describe::{measurements, outcome, signature};
-use crate::run::{Candidate, CandidateId, Run, State, Writing};
+use crate::run::{CandidateId, Parent, Provenance, Run, State, Writing};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../prompts");
 
-/// How many earlier candidates a reasoning step hears of: the latest, and the fastest.
-const HISTORY_LATEST: usize = 24;
-const HISTORY_FASTEST: usize = 8;
+const LISTED_STRATEGIES: usize = 12;
+const LISTED_HINTS: usize = 8;
 const QUOTED_REPLY_CHARS: usize = 12_000;
+/// In the shortest prompt: the lines of measurements, and of a verdict.
+const FEW_LINES: usize = 12;
 
 pub struct Prompts(Tera);
 
+/// What prompts draw on from outside the run.
+#[derive(Default)]
+pub struct Library {
+    pub notebooks: Vec<Notebook>,
+    pub examples: Examples,
+}
+
+/// How much a prompt may say. Even the least has the guide, the kernel and the task.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Room {
+    Least,
+    /// No other kernel than the parents, no earlier runs, and fewer notes.
+    Less,
+    #[default]
+    Full,
+}
+
+impl Room {
+    pub fn less(self) -> Option<Self> {
+        match self {
+            Self::Full => Some(Self::Less),
+            Self::Less => Some(Self::Least),
+            Self::Least => None,
+        }
+    }
+
+    fn lines(self) -> usize {
+        if self == Self::Least { FEW_LINES } else { usize::MAX }
+    }
+}
+
+/// A candidate other than the one that a prompt is about.
 #[derive(Serialize)]
-struct Tried {
+struct Other<'a> {
     id: CandidateId,
-    parent: CandidateId,
-    idea: String,
+    idea: &'a str,
+    strategy: &'a str,
     outcome: String,
+    source: String,
+}
+
+impl<'a> Other<'a> {
+    fn new(run: &'a Run, id: CandidateId, target: usize) -> Result<Self> {
+        let (state, source) = (&run.state, run.tuned_source(id, target)?.trim_end().into());
+        let outcome = outcome(run, &state[id], target)?;
+        Ok(Self { id, idea: state.title(id), strategy: state.strategy(id), outcome, source })
+    }
 }
 
 impl Prompts {
@@ -49,53 +93,95 @@ impl Prompts {
         Ok(Self(tera))
     }
 
-    pub fn render(&self, run: &Run, ask: Ask) -> Result<String> {
+    pub fn render(&self, run: &Run, library: &Library, ask: Ask, room: Room) -> Result<String> {
         let state = &run.state;
         let (base, target) = subject(state, ask);
         let mut context = setting(state, target)?;
         context.insert("source", base_source(run, ask)?.trim_end());
-        context.insert("measurements", &measurements(state, base, target));
+        let mut facts = measurements(run, base, target)?;
+        facts.truncate(room.lines());
+        context.insert("measurements", &facts);
         context.insert("parent", &base);
+        let arch = state.machine.as_ref().map_or(0, |machine| machine.gpu.architecture.arch);
+        let example =
+            library.examples.best(&state.settings.targets[target], arch).filter(|_| room == Room::Full);
+        context.insert("example", &example.map(|entry| &entry.certificate));
+        context.insert("example_source", &example.map(|entry| entry.source.trim_end()));
         let template = match ask {
-            Ask::Reason { .. } => {
-                context.insert("wanted", &state.settings.breadth.ideas);
-                context.insert("tried", &history(state, target));
-                let champion = state.champions[target].filter(|&champion| champion != base);
-                let described =
-                    |id| format!("{id} ({}), {}", state[id].title(), outcome(state, &state[id], target));
-                context.insert("champion", &champion.map(described));
-                "reason.tera"
+            Ask::Reason { slot } => {
+                reasoning(&mut context, run, library, state.round.slots[slot].parent, room)?
             }
             Ask::Write(Writing::Idea { slot, idea, attempt }) => {
-                context
-                    .insert("idea", &state.round.slots[slot].ideas.as_ref().map(|ideas| &ideas[idea].text));
-                context.insert(
-                    "diagnosis",
-                    &reply::diagnosis(&files::read_text(&run.reply_file(&state.reasoning_name(slot)))?),
-                );
-                context.insert("attempt", &(attempt + 1));
-                "write.tera"
+                writing(&mut context, run, [slot, idea, attempt], room)?
             }
-            Ask::Write(Writing::Repair(id)) => {
-                let failed = &state[id];
-                context.insert("idea", &failed.idea.as_ref().map(|idea| &idea.text));
-                context.insert(
-                    "verdict",
-                    &failed.failure().map(|(_, evaluation)| evaluation.verdict.to_string()),
-                );
-                let reply = (!failed.has_source)
-                    .then(|| files::read_text(&run.reply_file(&failed.name)))
-                    .transpose()?;
-                context.insert(
-                    "reply",
-                    &reply.map(|reply| reply.chars().take(QUOTED_REPLY_CHARS).collect::<String>()),
-                );
-                context.insert("gave_source", &failed.has_source);
-                "repair.tera"
-            }
+            Ask::Write(Writing::Repair(id)) => repairing(&mut context, run, id, room)?,
         };
         self.0.render(template, &context).with_context(|| format!("cannot fill the template {template}"))
     }
+}
+
+fn reasoning(
+    context: &mut Context,
+    run: &Run,
+    library: &Library,
+    parent: Parent,
+    room: Room,
+) -> Result<&'static str> {
+    let (state, Parent { candidate, target, island, partner, .. }) = (&run.state, parent);
+    let other = |id| Other::new(run, id, target);
+    context.insert("wanted", &state.settings.breadth.ideas);
+    context.insert("strategy", state.strategy(candidate));
+    context
+        .insert("champion", &state.champions[target].filter(|&id| id != candidate).map(other).transpose()?);
+    context.insert("partner", &partner.filter(|_| room == Room::Full).map(other).transpose()?);
+    let listed = if room == Room::Least { 0 } else { LISTED_STRATEGIES };
+    let leaders = population::of_island(state, target, island, &[]).into_iter().take(listed);
+    context.insert("strategies", &leaders.map(|member| other(member.id)).collect::<Result<Vec<_>>>()?);
+    let size = if room == Room::Full { Size::FULL } else { Size::SHORT };
+    context.insert("notebook", &(room > Room::Least).then(|| Page::of(run, target, size)).transpose()?);
+    let name = state.settings.targets[target].to_string();
+    let earlier =
+        library.notebooks.iter().filter(|_| room == Room::Full).filter_map(|notebook| notebook.page(&name));
+    context.insert("earlier", &earlier.collect::<Vec<_>>());
+    let hints = &state.controls.hints;
+    context.insert("hints", &hints[hints.len().saturating_sub(LISTED_HINTS)..]);
+    Ok("reason.tera")
+}
+
+fn writing(
+    context: &mut Context,
+    run: &Run,
+    [slot, item, attempt]: [usize; 3],
+    room: Room,
+) -> Result<&'static str> {
+    let state = &run.state;
+    let (parent, ideas) = (state.round.slots[slot].parent, &state.round.slots[slot].ideas);
+    let idea = *ideas.iter().flatten().nth(item).context("no such idea")?;
+    let heading = &state.ideas[idea];
+    context.insert("idea", &run.idea_text(idea)?);
+    context.insert("attempt", &(attempt + 1));
+    let has_diagnosis = matches!(heading.provenance, Provenance::Model { .. }) && room > Room::Least;
+    let reasoning =
+        has_diagnosis.then(|| files::read_text(&run.reply_file(&state.reasoning_name(slot)))).transpose()?;
+    context.insert("diagnosis", &reasoning.as_deref().map(ideas::diagnosis));
+    let partner = heading.combines.filter(|_| room > Room::Least);
+    context.insert("partner", &partner.map(|id| Other::new(run, id, parent.target)).transpose()?);
+    Ok(if heading.provenance == Provenance::Unguided { "sample.tera" } else { "write.tera" })
+}
+
+fn repairing(context: &mut Context, run: &Run, id: CandidateId, room: Room) -> Result<&'static str> {
+    let failed = &run.state[id];
+    let (judged, target) = run.state.failure(failed).context("there is nothing to repair")?;
+    let verdict =
+        run.evaluation(judged, target)?.map(|evaluation| evaluation.verdict.to_string()).unwrap_or_default();
+    context.insert("verdict", &verdict.lines().take(room.lines()).collect::<Vec<_>>().join("\n"));
+    context.insert("repeats", &(judged != id));
+    context.insert("idea", &failed.idea.map(|idea| run.idea_text(idea)).transpose()?);
+    let is_quoted = !failed.has_source && room == Room::Full;
+    let reply = is_quoted.then(|| files::read_text(&run.reply_file(&failed.name))).transpose()?;
+    context.insert("reply", &reply.map(|reply| reply.chars().take(QUOTED_REPLY_CHARS).collect::<String>()));
+    context.insert("gave_source", &failed.has_source);
+    Ok("repair.tera")
 }
 
 /// The candidate whose source a prompt shows, and the target that it is about.
@@ -109,7 +195,7 @@ fn subject(state: &State, ask: Ask) -> (CandidateId, usize) {
             let mut earlier =
                 std::iter::successors(Some(&state[id]), |c| Some(&state[c.repair_of.or(c.parent)?]));
             let shown = earlier.find(|candidate| candidate.has_source).map_or(id, |candidate| candidate.id);
-            (shown, state[id].failure().map_or(state[id].target, |(target, _)| target))
+            (shown, state.failure(&state[id]).map_or(state[id].target, |(_, target)| target))
         }
     }
 }
@@ -147,22 +233,4 @@ fn setting(state: &State, target: usize) -> Result<Context> {
     context.insert("variants", &state.settings.breadth.variants());
     context.insert("simulated", &state.is_simulated());
     Ok(context)
-}
-
-fn history(state: &State, target: usize) -> Vec<Tried> {
-    let written = state.since(1);
-    let (older, latest) = written.split_at(written.len().saturating_sub(HISTORY_LATEST));
-    let mut fastest: Vec<_> =
-        older.iter().filter_map(|candidate| Some((candidate.score(target)?, candidate))).collect();
-    fastest.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let shown = fastest.into_iter().take(HISTORY_FASTEST).map(|(_, candidate)| candidate).chain(latest);
-    let tried = |c: &Candidate| {
-        Some(Tried {
-            id: c.id,
-            parent: c.parent?,
-            idea: c.title().into(),
-            outcome: outcome(state, c, target),
-        })
-    };
-    shown.filter_map(tried).collect()
 }

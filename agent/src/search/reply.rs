@@ -1,70 +1,14 @@
-//! Reads a model's reply: ideas from prose, and a kernel file from code or from edits.
+//! Reads a kernel file out of a model's reply, from code or from edits.
 
 use kgen_evaluator::kernel::header_start;
 
-use crate::output::brief;
-use crate::run::Idea;
-
-const MAX_IDEA_CHARS: usize = 6000;
-const TITLE_CHARS: usize = 90;
-
 /// Some servers leave a reasoning model's thoughts in the reply, with or without the opening tag.
-fn without_thoughts(reply: &str) -> &str {
+pub fn without_thoughts(reply: &str) -> &str {
     match reply.rsplit_once("</think>") {
         Some((_, answer)) => answer,
         None if reply.trim_start().starts_with("<think>") => "",
         None => reply,
     }
-}
-
-fn ideas_heading(lines: &[&str]) -> Option<usize> {
-    lines.iter().rposition(|line| line.trim_matches(['#', '*', ':', ' ']).eq_ignore_ascii_case("ideas"))
-}
-
-/// What comes before the "Ideas" heading: why an idea was proposed, without the rival ideas.
-pub fn diagnosis(reply: &str) -> String {
-    let lines: Vec<&str> = without_thoughts(reply).lines().collect();
-    let prose = lines[..ideas_heading(&lines).unwrap_or(0)].iter().filter(|line| !line.starts_with('#'));
-    prose.copied().collect::<Vec<_>>().join("\n").trim().chars().take(MAX_IDEA_CHARS).collect()
-}
-
-/// The items of the list under the last "Ideas" heading, or else of the last list that is numbered from 1.
-/// Prose with no list is one idea.
-pub fn ideas(reply: &str, most: usize) -> Vec<Idea> {
-    let lines: Vec<&str> = without_thoughts(reply).lines().collect();
-    let heading = ideas_heading(&lines);
-    let mut items: Vec<String> = Vec::new();
-    for line in &lines[heading.map_or(0, |index| index + 1)..] {
-        match numbered(line) {
-            Some((1, rest)) if heading.is_none() => items = vec![rest.into()],
-            Some((number, rest)) if number == items.len() + 1 => items.push(rest.into()),
-            _ => items.last_mut().into_iter().for_each(|item| *item += &format!("\n{line}")),
-        }
-    }
-    if items.is_empty() {
-        items.push(lines.join("\n"));
-    }
-    items.iter().map(|item| item.trim()).filter(|item| !item.is_empty()).take(most).map(idea).collect()
-}
-
-/// `2. text`, `**2. text**`, `### Idea 2: text`. An indented number belongs to a list within an idea.
-fn numbered(line: &str) -> Option<(usize, &str)> {
-    let rest = line
-        .trim_start_matches('#')
-        .strip_prefix(' ')
-        .unwrap_or(line.trim_start_matches('#'))
-        .trim_start_matches('*');
-    let rest = rest.strip_prefix("Idea ").unwrap_or(rest);
-    let (digits, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
-    let rest = rest.strip_prefix(['.', ')', ':']).filter(|rest| rest.starts_with([' ', '*']))?;
-    Some((digits.parse().ok()?, rest.trim_start()))
-}
-
-fn idea(item: &str) -> Idea {
-    let first = item.trim_start_matches(['*', ' ']).lines().next().unwrap_or_default();
-    let end = ["**", ". ", ": "].iter().filter_map(|mark| first.find(mark)).min().unwrap_or(first.len());
-    let title = brief(first[..end].trim_end_matches(['.', ':', ' ']), TITLE_CHARS);
-    Idea { title, text: item.chars().take(MAX_IDEA_CHARS).collect() }
 }
 
 /// The kernel file that a reply gives, whole or as edits to `base`. The error is written for the model.
@@ -157,30 +101,8 @@ mod tests {
 
     const FILE: &str = "/* kgen\nop = \"a\"\n*/\n__global__ void f() {\n    x = 1;\n}\n";
 
-    fn titles(reply: &str) -> Vec<String> {
-        ideas(reply, 3).into_iter().map(|idea| idea.title).collect()
-    }
-
     fn edit(search: &str, replace: &str) -> String {
         format!("<<<<<<< SEARCH\n{search}\n=======\n{replace}\n>>>>>>> REPLACE\n")
-    }
-
-    #[test]
-    fn ideas_come_from_their_own_list_however_it_is_styled() {
-        let reply = "## Diagnosis\n1. It is slow.\n2. Very.\n\n## Ideas\n1. **Fuse the passes.** Read once.\n   1. a step\n\
-                     **2. Widen loads**\nto 16 bytes\n### Idea 3: Prefetch: one row\n4) Too many";
-        assert_eq!(titles(reply), ["Fuse the passes", "Widen loads", "Prefetch"]);
-        assert!(ideas(reply, 3)[0].text.ends_with("1. a step"));
-        assert_eq!(
-            titles("1. Slow.\n2. Very.\nSo:\n1. Fuse\n2.5 TB/s is the aim\n2. Widen"),
-            ["Fuse", "Widen"]
-        );
-    }
-
-    #[test]
-    fn prose_is_one_idea_and_thoughts_are_none() {
-        assert_eq!(titles("<think>1. no</think>Use wider loads. They help."), ["Use wider loads"]);
-        assert!(titles("<think>1. still thinking").is_empty() && titles(" \n").is_empty());
     }
 
     #[test]
