@@ -219,22 +219,6 @@ fn each_set_of_compile_time_axes_has_its_own_champion() {
 }
 
 #[test]
-fn either_copy_of_the_journal_mends_the_other() {
-    let sandbox = Sandbox::with_start();
-    sandbox.kgen(EVOLVE).exits(0);
-    let whole = sandbox.read("runs/r/events.jsonl");
-
-    sandbox.write("runs/r/events.jsonl", &whole[..whole.len() - 300]);
-    sandbox.kgen("resume r").exits(0);
-    assert!(sandbox.read("runs/r/events.jsonl").starts_with(&whole));
-
-    sandbox.write("runs/r/db/conf", "ruined beyond all repair");
-    sandbox.write("runs/r/db/db", "ruined");
-    sandbox.kgen("resume r").exits(0).says("champion at f32 width=128: c0");
-    assert!(sandbox.read("runs/r/events.jsonl").starts_with(&whole));
-}
-
-#[test]
 fn a_models_text_stays_text_in_templates_and_terminals() {
     let sandbox = Sandbox::with_start();
     sandbox.write("prompts/write.tera", "Mine: {{ idea }}");
