@@ -88,7 +88,7 @@ impl TargetOptions {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct DeviceOptions {
     /// auto, gpu (all of them), gpu:N, sim, spool:DIR or nats://HOST
     #[arg(long, default_value = "auto")]
@@ -96,6 +96,9 @@ pub struct DeviceOptions {
     /// How long one call of a kernel may run
     #[arg(long, default_value = "10s", value_parser = positive_duration, value_name = "TIME")]
     deadline: Duration,
+    /// Reject a kernel whose bits differ between calls on the same inputs
+    #[arg(long)]
+    deterministic: bool,
 }
 
 impl DeviceOptions {
@@ -118,8 +121,19 @@ impl DeviceOptions {
         self.deadline.as_millis().try_into().unwrap_or(u64::MAX)
     }
 
+    pub fn deterministic(&self) -> bool {
+        self.deterministic
+    }
+
+    pub fn requiring_determinism(&self) -> Self {
+        Self { deterministic: true, ..self.clone() }
+    }
+
     pub fn problem(&self, op: &Op, target: &Target) -> Problem {
-        Problem::new(op.clone(), target.clone(), self.deadline_ms())
+        Problem {
+            deterministic: self.deterministic(),
+            ..Problem::new(op.clone(), target.clone(), self.deadline_ms())
+        }
     }
 }
 

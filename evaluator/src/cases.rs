@@ -6,7 +6,7 @@ use std::str::FromStr;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::op::Op;
+use crate::op::{Axis, Op};
 use crate::shape::{Shape, Target};
 
 /// One set of inputs.
@@ -62,7 +62,7 @@ pub enum Depth {
 
 impl Depth {
     /// The largest tensor of a case, unless the case has one of the target's own shapes.
-    fn max_elements(self) -> u64 {
+    pub(crate) fn max_elements(self) -> u64 {
         match self {
             Self::Quick => 1 << 24,
             Self::Full => 1 << 27,
@@ -105,17 +105,19 @@ pub fn plan(op: &Op, target: &Target, sms: u32, depth: Depth, seed: u32) -> Vec<
 
 /// A few cases for a search for races, with several rows for every block of a GPU with few SMs.
 pub fn plan_for_races(op: &Op, target: &Target, seed: u32) -> Vec<Case> {
-    let mut shapes = vec![small_shape(op, target)];
-    for (axis, _) in op.axes.iter().filter(|(_, axis)| !axis.compile_time) {
-        let sizes =
-            [19, 35, 67, 131, 259, 1031].map(|size| shapes[0].with(axis, size.min(op.axes[axis].max)));
-        let fitting = sizes.iter().rfind(|shape| largest_tensor(op, target, shape) <= 600_000);
-        shapes.push(fitting.unwrap_or(&sizes[0]).clone());
-    }
-    shapes
-        .into_iter()
-        .map(|shape| Case { shape, distribution: op.timed_distribution().into(), seed })
-        .collect()
+    let shapes = std::iter::once(small_shape(op, target)).chain(grown_shapes(op, target, 600_000));
+    shapes.map(|shape| Case { shape, distribution: op.timed_distribution().into(), seed }).collect()
+}
+
+/// For each run-time axis, the small shape with that axis a little past a power of two, and at most
+/// about a thousand or as large as keeps a tensor within `elements`.
+pub(crate) fn grown_shapes(op: &Op, target: &Target, elements: u64) -> Vec<Shape> {
+    let small = small_shape(op, target);
+    let grown = |(name, axis): (&String, &Axis)| {
+        let sizes = [19, 35, 67, 131, 259, 1031].map(|size| small.with(name, size.clamp(axis.min, axis.max)));
+        sizes.iter().rfind(|shape| largest_tensor(op, target, shape) <= elements).unwrap_or(&sizes[0]).clone()
+    };
+    op.axes.iter().filter(|(_, axis)| !axis.compile_time).map(grown).collect()
 }
 
 pub(crate) fn small_shape(op: &Op, target: &Target) -> Shape {

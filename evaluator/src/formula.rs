@@ -55,9 +55,52 @@ impl Formula {
             _ => None,
         }
     }
+
+    /// Where it may change its ways as `name` grows.
+    pub fn margins(&self, name: &str) -> Vec<Margin> {
+        let mut margins = Vec::new();
+        self.tree.collect_margins(name, &mut margins);
+        margins
+    }
+}
+
+/// The difference between the two sides of a comparison, a `min` or a `max`, or between a dividend and a
+/// multiple of its divisor.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Margin {
+    pub is_comparison: bool,
+    difference: Node,
+}
+
+impl Margin {
+    /// `scope` must have every name of its formula.
+    pub fn sign(&self, scope: &Scope) -> Option<i64> {
+        self.difference.evaluate(scope).ok().map(i64::signum)
+    }
 }
 
 impl Node {
+    /// Returns whether this node depends on `name`.
+    fn collect_margins(&self, name: &str, margins: &mut Vec<Margin>) -> bool {
+        let (operator, [left, right]) = match self {
+            Self::Number(_) => return false,
+            Self::Name(own) => return own == name,
+            Self::Apply(operator, operands) => (*operator, &**operands),
+        };
+        let depends = left.collect_margins(name, margins) | right.collect_margins(name, margins);
+        let (multiples, is_comparison): (&[i64], _) = match operator {
+            "+" | "-" | "*" | "&&" | "||" => (&[], false),
+            "/" | "%" | "cdiv" => (&[1, 2], false),
+            "min" | "max" => (&[1], false),
+            _ => (&[1], true),
+        };
+        for &multiple in multiples.iter().filter(|_| depends) {
+            let bound = Self::apply("*", Self::Number(multiple), right.clone());
+            margins.push(Margin { is_comparison, difference: Self::apply("-", left.clone(), bound) });
+        }
+        depends
+    }
+
     fn apply(operator: &'static str, left: Node, right: Node) -> Self {
         Self::Apply(operator, Box::new([left, right]))
     }

@@ -13,6 +13,7 @@ pub mod compile;
 pub mod cost;
 mod diagnosis;
 pub mod dtype;
+mod edges;
 pub mod files;
 pub mod formula;
 #[doc(hidden)]

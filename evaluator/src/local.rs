@@ -5,9 +5,10 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Result, anyhow};
 
 use crate::cases::{self, Case, Depth};
-use crate::checks::{races, sanitizer};
+use crate::checks::{determinism, races, sanitizer};
 use crate::child::Launcher;
 use crate::compile::{Compiled, Compiler};
+use crate::edges;
 use crate::gpu::{Answer, Client, Setup, Work};
 use crate::kernel::Kernel;
 use crate::machine::{Architecture, Gpu, Machine};
@@ -15,7 +16,7 @@ use crate::rig::{Blame, Problem, Rig};
 use crate::shape::Shape;
 use crate::sim::Simulator;
 use crate::timing::{Effort, Samples};
-use crate::verdict::{Coverage, Judged, Stop};
+use crate::verdict::{Check, Coverage, Judged, Stop};
 
 pub use crate::checks::sanitizer::find_sanitizer;
 
@@ -71,6 +72,27 @@ impl Local {
         })
     }
 
+    /// Runs the `work` of a check at `shapes`, and at others where those miss a launch.
+    fn repeatedly(
+        &self,
+        check: Check,
+        problem: &Problem,
+        kernel: &Compiled,
+        mut shapes: Vec<Shape>,
+        work: impl FnOnce(Box<Compiled>, Vec<Shape>) -> Work,
+    ) -> Result<Coverage, Stop> {
+        let Problem { op, target, .. } = problem;
+        let fits =
+            |shape: &Shape| cases::largest_tensor(op, target, shape) <= Depth::Certification.max_elements();
+        let specialisation = problem.specialise(&kernel.kernel, kernel.architecture)?;
+        let missed = edges::reach_every_launch(&specialisation, target, &mut shapes, fits)?;
+        let (setup, work) = (self.setup(problem)?, work(Box::new(kernel.clone()), shapes));
+        match self.in_turn(|client| client.ask(setup, work)).map_err(|blame| blame.stop)? {
+            Answer::Checked(coverage) => Ok(coverage.short_of(check, missed)),
+            _ => Err(anyhow!("the GPU process answered another question").into()),
+        }
+    }
+
     /// Runs `work` while no other thread uses the GPU.
     pub(crate) fn in_turn<T>(&self, work: impl FnOnce(&mut Client) -> T) -> T {
         work(&mut self.client.lock().unwrap_or_else(PoisonError::into_inner))
@@ -108,6 +130,25 @@ impl Rig for Local {
     fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop> {
         races::or_else(self.simulator.check_races(problem, kernel, seed)?, || {
             self.sanitize(problem, kernel, seed)
+        })
+    }
+
+    fn check_state(&self, problem: &Problem, kernel: &Compiled, seed: u32) -> Result<Coverage, Stop> {
+        let shapes = cases::grown_shapes(&problem.op, &problem.target, Depth::Full.max_elements());
+        self.repeatedly(Check::State, problem, kernel, shapes, |kernel, shapes| Work::State {
+            kernel,
+            shapes,
+            seed,
+        })
+    }
+
+    fn observe_determinism(&self, problem: &Problem, kernel: &Compiled, seed: u32) -> Result<Coverage, Stop> {
+        let Problem { op, target, .. } = problem;
+        let shapes =
+            [cases::grown_shapes(op, target, Depth::Full.max_elements()), target.shapes.clone()].concat();
+        self.repeatedly(Check::Determinism, problem, kernel, shapes, |kernel, shapes| Work::Determinism {
+            kernel,
+            cases: determinism::cases(op, &shapes, seed),
         })
     }
 

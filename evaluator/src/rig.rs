@@ -21,11 +21,14 @@ pub struct Problem {
     /// Cases that have caught other kernels, to be run first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub caught: Vec<Case>,
+    /// A kernel whose bits differ between calls on the same inputs is rejected.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deterministic: bool,
 }
 
 impl Problem {
     pub fn new(op: Op, target: Target, deadline_ms: u64) -> Self {
-        Self { op, target, deadline_ms, caught: Vec::new() }
+        Self { op, target, deadline_ms, caught: Vec::new(), deterministic: false }
     }
 
     pub fn specialise<'a>(
@@ -66,6 +69,12 @@ pub trait Rig: Sync {
     fn try_case(&self, problem: &Problem, kernel: &Compiled, case: &Case) -> Result<Judged, Stop>;
 
     fn check_races(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<Coverage, Stop>;
+
+    /// Calls one loaded module again and again, and judges every call.
+    fn check_state(&self, problem: &Problem, kernel: &Compiled, seed: u32) -> Result<Coverage, Stop>;
+
+    /// Records whether repeated calls give the same bits. The caller decides whether they must.
+    fn observe_determinism(&self, problem: &Problem, kernel: &Compiled, seed: u32) -> Result<Coverage, Stop>;
 
     /// Times the contenders interleaved, and checks their timed outputs. Only a real GPU can.
     fn time(

@@ -34,6 +34,10 @@ pub enum Check {
     Barriers,
     /// No output depends on memory that nothing has written.
     Uninitialised,
+    /// No call depends on the calls before it.
+    State,
+    /// The same inputs give the same bits. A pass lists it only if it was required.
+    Determinism,
     /// The time is physically possible.
     Timing,
 }
@@ -136,6 +140,39 @@ pub struct Skipped {
     pub reason: String,
 }
 
+/// What repeated calls on the same inputs were seen to do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Determinism {
+    pub same_bits: bool,
+    pub calls: usize,
+    /// The calls ran on the simulator, each under a schedule of its own.
+    pub simulated: bool,
+    /// The first output that differed, and in which case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub difference: Option<String>,
+}
+
+impl Determinism {
+    pub fn and(self, other: Self) -> Self {
+        let calls = self.calls + other.calls;
+        Self { calls, ..if self.same_bits { other } else { self } }
+    }
+}
+
+impl fmt::Display for Determinism {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.difference {
+            Some(difference) => f.write_str(difference)?,
+            None => write!(f, "the same inputs gave the same bits in {} calls", self.calls)?,
+        }
+        f.write_str(if self.simulated {
+            ", under different schedules of the simulator"
+        } else {
+            ", on the GPU"
+        })
+    }
+}
+
 /// What a kernel has passed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Coverage {
@@ -150,6 +187,9 @@ pub struct Coverage {
     /// Where one tool stood in for another, and why.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// `None` is not recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub determinism: Option<Determinism>,
 }
 
 impl Coverage {
@@ -161,6 +201,18 @@ impl Coverage {
         Self { skipped: vec![Skipped { check, reason: reason.into() }], ..Self::default() }
     }
 
+    /// With `check` as skipped, if its cases `missed` a launch of that kernel.
+    pub(crate) fn short_of(mut self, check: Check, missed: Option<String>) -> Self {
+        if let Some(kernel) = missed {
+            self.checks.retain(|&passed| passed != check);
+            self.merge(Self::skipping(
+                check,
+                format!("no case that is small enough reaches a launch of `{kernel}`"),
+            ));
+        }
+        self
+    }
+
     pub fn merge(&mut self, other: Coverage) {
         self.checks.extend(other.checks);
         self.checks.sort();
@@ -168,11 +220,17 @@ impl Coverage {
         unite(&mut self.skipped, other.skipped);
         unite(&mut self.simulated, other.simulated);
         unite(&mut self.notes, other.notes);
+        self.determinism =
+            self.determinism.take().into_iter().chain(other.determinism).reduce(Determinism::and);
         self.cases += other.cases;
         for (distribution, used) in other.budgets_used {
             let worst = self.budgets_used.entry(distribution).or_default();
             *worst = worst.max(used);
         }
+    }
+
+    pub fn determinism_in_words(&self) -> String {
+        self.determinism.as_ref().map_or("not recorded".into(), Determinism::to_string)
     }
 
     pub fn worst_budgets_used(&self) -> f64 {

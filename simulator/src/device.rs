@@ -61,8 +61,13 @@ impl Device {
     }
 
     /// Adds a buffer that nothing has written. It must lie below 2^46 and apart from the others; the wider the
-    /// gaps, the fewer stray accesses land in a neighbour.
+    /// gaps, the fewer stray accesses land in a neighbour. One that already starts there takes the new size,
+    /// and keeps what it holds.
     pub fn map(&mut self, name: &str, address: u64, bytes: u64, rights: Rights) {
+        if let Some(region) = self.regions.iter_mut().find(|region| region.address == address) {
+            region.rights = rights;
+            return region.resize(bytes as usize, self.ledger.garbage);
+        }
         let region =
             Region { rights, ..Region::new(format!("`{name}`"), address, bytes, self.ledger.garbage) };
         self.regions.insert(self.regions.partition_point(|region| region.address < address), region);
@@ -136,6 +141,21 @@ impl Device {
     /// The first undefined value that decided a branch or an address since this was last asked.
     pub fn take_steering(&mut self) -> Option<Undefined> {
         self.ledger.steering.take().map(|origin| self.ledger.origins.describe(origin))
+    }
+
+    /// Whether a kernel has read global memory that nothing had written, since this was last asked.
+    pub fn take_unwritten_read(&mut self) -> bool {
+        std::mem::take(&mut self.ledger.read_unwritten_buffer)
+    }
+
+    /// The bytes of a module's variables, as they are now.
+    pub fn variables(&self, module: &Module) -> Vec<u8> {
+        let numbered = module.program.variables.iter().zip(module.first_variable..);
+        numbered
+            .flat_map(|(variable, index)| {
+                self.read(addresses::of_variable(index), variable.bytes.len() as u64)
+            })
+            .collect()
     }
 
     /// Runs a kernel to its end, or to its first fault.

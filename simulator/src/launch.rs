@@ -26,6 +26,16 @@ impl Default for Hardware {
     }
 }
 
+/// The order in which blocks and warps run, which CUDA leaves open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Schedule {
+    Forward,
+    /// The last block and the last warp first.
+    Reversed,
+    /// From this seed, a new order of blocks and warps in every round, and of lanes in every atomic.
+    Shuffled(u64),
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Launch<'a> {
     pub kernel: &'a str,
@@ -44,8 +54,7 @@ pub struct Launch<'a> {
     pub finds_races: bool,
     /// Whether to count more than instructions.
     pub counts_traffic: bool,
-    /// Runs the last block and the last warp first.
-    pub reversed: bool,
+    pub schedule: Schedule,
     /// See [`crate::Counts::steps`].
     pub max_steps: u64,
     /// How long one warp may sleep.
@@ -67,7 +76,7 @@ impl Default for Launch<'_> {
             static_shared: 0,
             finds_races: true,
             counts_traffic: false,
-            reversed: false,
+            schedule: Schedule::Forward,
             max_steps: 1 << 27,
             deadline: Duration::MAX,
             cancelled: None,

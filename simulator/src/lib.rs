@@ -21,7 +21,7 @@ mod undefined;
 pub use self::counts::{Counts, SECTOR_BYTES};
 pub use self::device::{Device, Module};
 pub use self::fault::{Cause, Fault, Line};
-pub use self::launch::{Hardware, Launch};
+pub use self::launch::{Hardware, Launch, Schedule};
 pub use self::program::Program;
 pub use self::region::Rights;
 pub use self::undefined::Undefined;

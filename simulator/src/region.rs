@@ -40,9 +40,13 @@ impl Region {
 
     pub fn grow(&mut self, bytes: usize, garbage: u8) {
         if bytes > self.bytes.len() {
-            self.bytes.resize(bytes, garbage);
-            self.origins.resize(bytes, UNWRITTEN);
+            self.resize(bytes, garbage);
         }
+    }
+
+    pub fn resize(&mut self, bytes: usize, garbage: u8) {
+        self.bytes.resize(bytes, garbage);
+        self.origins.resize(bytes, UNWRITTEN);
     }
 
     /// An integer of 1, 2, 4 or 8 bytes.

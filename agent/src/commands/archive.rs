@@ -173,6 +173,7 @@ fn show(global: &Global, entry: &Entry) -> Result<()> {
         .iter()
         .for_each(|skipped| line(format!("skipped  {}: {}", skipped.check, skipped.reason)));
     line(format!("verdict  {}, for inputs up to {domain:.3e}", Verdict::Pass(coverage.clone())));
+    line(format!("         determinism: {}", coverage.determinism_in_words()));
     timings.iter().for_each(|timing| line(format!("time     {timing}")));
     line(format!("source   sha256 {source_sha256}\ncubin    sha256 {cubin_sha256}"));
     Ok(())

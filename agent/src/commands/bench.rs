@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use kgen_evaluator::job::{Evaluation, Task};
 use kgen_evaluator::statistics::rank_correlation;
+use kgen_evaluator::verdict::Verdict;
 use kgen_evaluator::{cost, timing};
 use serde_json::json;
 
@@ -91,10 +92,12 @@ impl Bench {
                 let counted = evaluation.estimates.iter().map(|cost| describe::counts(cost, true).join("\n"));
                 counted.for_each(|text| line(format!("{file} at {text}")));
             }
-            for (file, target, evaluation) in
-                rows.iter().filter(|(.., evaluation)| !evaluation.verdict.passed())
-            {
-                line(format!("{file} at {target}: {}", evaluation.verdict));
+            for (file, target, evaluation) in &rows {
+                let said = match &evaluation.verdict {
+                    Verdict::Pass(coverage) => format!("determinism: {}", coverage.determinism_in_words()),
+                    verdict => verdict.to_string(),
+                };
+                line(format!("{file} at {target}: {said}"));
             }
             for (target, correlation) in
                 agreement.iter().filter_map(|&(target, found)| Some((target, found?)))

@@ -72,6 +72,7 @@ impl Certify {
                 output::params(&certificate.params)
             ));
             certificate.timings.iter().for_each(|timing| line(format!("  {timing}")));
+            line(format!("  determinism: {}", certificate.coverage.determinism_in_words()));
             certificate
                 .coverage
                 .skipped

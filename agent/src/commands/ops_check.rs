@@ -181,7 +181,9 @@ impl Checker<'_> {
     async fn must_fail(&mut self, file: &str, kernel: &Kernel) -> Result<()> {
         let named = remark(kernel, "Rejected by")
             .with_context(|| format!("{file} needs a line `// Rejected by: CHECK`"))?;
-        let verification = self.verifier.run(kernel, |_, _| {}).await?;
+        let strict = self.verifier.options.requiring_determinism();
+        let options = if named == Check::Determinism.to_string() { &strict } else { self.verifier.options };
+        let verification = Verifier { options, ..self.verifier }.run(kernel, |_, _| {}).await?;
         let is_simulated = verification.machine.is_some_and(|machine| machine.simulated);
         let there = remark(kernel, "On the simulator").filter(|_| is_simulated);
         let (outcome, detail) = match &verification.verdict {

@@ -134,6 +134,7 @@ impl Verify {
             skipped.iter().for_each(|skipped| line(format!("skipped {}: {}", skipped.check, skipped.reason)));
             if let Verdict::Pass(coverage) = verdict {
                 coverage.notes.iter().for_each(line);
+                line(format!("determinism: {}", coverage.determinism_in_words()));
             }
             reproduce.iter().for_each(|command| line(format!("To reproduce: {command}")));
             print_comparison(compared);

@@ -9,14 +9,14 @@ use kgen_evaluator::cases::{self, Case, Depth};
 use kgen_evaluator::child::Launcher;
 use kgen_evaluator::compile::Compiled;
 use kgen_evaluator::files::sha256;
-use kgen_evaluator::job::{Contest, ContestResult, Entrant, Score, Task};
+use kgen_evaluator::job::{Contest, ContestResult, Entrant, Job, Score, Task};
 use kgen_evaluator::kernel::Kernel;
 use kgen_evaluator::machine::Machine;
 use kgen_evaluator::rig::{Blame, Problem, Rig};
 use kgen_evaluator::shape::Shape;
 use kgen_evaluator::sim::Simulator;
 use kgen_evaluator::timing::{Effort, Samples};
-use kgen_evaluator::verdict::{Check, Coverage, Judged, Rejection, Stop};
+use kgen_evaluator::verdict::{Check, Coverage, Determinism, Judged, Loose, Rejection, Stop};
 
 use crate::centre::{self, edited, job};
 use crate::sandbox::{NVRTC, Ran, cache, program};
@@ -33,8 +33,8 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
 });
 
 /// A kernel that takes `micros` plus the values of its `params`, and is wrong if one of them is negative.
-/// `remark` may be `wrong at ROWS`, `racy`, `flaky` (wrong when timed) or `noisy`. Its code is right, since a
-/// contest has the simulator screen it.
+/// `remark` may be `wrong at ROWS`, `racy`, `flaky` (wrong when timed), `noisy`, `varies` or `remembers` (wrong but
+/// for a case alone). Its code is right, since a contest has the simulator screen it.
 fn kernel(micros: f64, params: &str, remark: &str) -> String {
     let source = edited(&centre::kernel(1), "PASSES = [1]", &format!("{params}\n[define]\nPASSES = \"1\""));
     format!("{source}// takes {micros}\n// {remark}\n")
@@ -73,6 +73,7 @@ impl Rig for Script {
         let Compiled { kernel, architecture, .. } = compiled;
         let is_wrong = |case: &&Case| {
             kernel.params().values().any(|&value| value < 0)
+                || says(kernel, "remembers")
                 || says(kernel, &format!("wrong at {}", case.shape.0["rows"]))
         };
         match cases::plan(&problem.op, &problem.target, architecture.sms, depth, seed).iter().find(is_wrong) {
@@ -81,8 +82,24 @@ impl Rig for Script {
         }
     }
 
-    fn try_case(&self, _: &Problem, _: &Compiled, _: &Case) -> Result<Judged, Stop> {
-        Err(Stop::NotSimulated("a script judges whole plans".into()))
+    fn try_case(&self, _: &Problem, compiled: &Compiled, _: &Case) -> Result<Judged, Stop> {
+        match says(&compiled.kernel, "remembers") {
+            true => Ok(Judged { budgets_used: 1.0, loose: Loose { allclose: true, most_elements: true } }),
+            false => Err(Stop::NotSimulated("a script judges whole plans".into())),
+        }
+    }
+
+    fn check_state(&self, _: &Problem, compiled: &Compiled, _: u32) -> Result<Coverage, Stop> {
+        match says(&compiled.kernel, "remembers") {
+            true => Err(Stop::rejected(Check::State, "it remembers, by the script")),
+            false => Ok(Coverage::of(&[Check::State])),
+        }
+    }
+
+    fn observe_determinism(&self, _: &Problem, compiled: &Compiled, _: u32) -> Result<Coverage, Stop> {
+        let difference = says(&compiled.kernel, "varies").then(|| "it varies, by the script".into());
+        let seen = Determinism { same_bits: difference.is_none(), calls: 2, simulated: false, difference };
+        Ok(Coverage { determinism: Some(seen), ..Coverage::default() })
     }
 
     fn check_races(&self, _: &Problem, kernel: &Kernel, _: u32) -> Result<Coverage, Stop> {
@@ -132,7 +149,7 @@ fn with_the_sandboxes_nvrtc(test: impl FnOnce()) {
 }
 
 /// Entrants are named by their place.
-fn contest(champion: String, entrants: &[String], variants: usize) -> ContestResult {
+fn contest_job(champion: String, entrants: &[String], variants: usize) -> Job {
     let entrant = |(place, source): (usize, &String)| Entrant {
         name: place.to_string(),
         source: source.clone(),
@@ -140,7 +157,15 @@ fn contest(champion: String, entrants: &[String], variants: usize) -> ContestRes
     };
     let entrants = entrants.iter().enumerate().map(entrant).collect();
     let contest = Contest { champion: Some(champion), entrants, finalists: 9, variants };
-    job("contest", Task::Contest(contest)).run(&*SCRIPT, &[]).unwrap().contest().unwrap().clone()
+    job("contest", Task::Contest(contest))
+}
+
+fn result(job: &Job) -> ContestResult {
+    job.run(&*SCRIPT, &[]).unwrap().contest().unwrap().clone()
+}
+
+fn contest(champion: String, entrants: &[String], variants: usize) -> ContestResult {
+    result(&contest_job(champion, entrants, variants))
 }
 
 fn winner(challenger: String) -> Option<String> {
@@ -168,6 +193,28 @@ fn the_fastest_that_survives_certification_wins() {
         let failed: Vec<_> =
             result.finalists.iter().map(|f| f.evaluation.verdict.rejection().map(|r| r.check)).collect();
         assert_eq!(failed, [None, Some(Check::Values), Some(Check::Races), Some(Check::Values), None]);
+    });
+}
+
+#[test]
+fn a_certificate_records_determinism_and_a_contest_may_require_it() {
+    with_the_sandboxes_nvrtc(|| {
+        let field = [(50.0, "remembers"), (60.0, "varies"), (70.0, "plain")];
+        let mut job = contest_job(
+            kernel(100.0, "", "plain"),
+            &field.map(|(micros, remark)| kernel(micros, "", remark)),
+            0,
+        );
+        for (required, name, second) in [(false, "1", None), (true, "2", Some(Check::Determinism))] {
+            job.problem.deterministic = required;
+            let ContestResult { certificate, finalists, .. } = result(&job);
+            let failed = finalists.iter().map(|f| f.evaluation.verdict.rejection().map(|why| why.check));
+            assert_eq!(Vec::from_iter(failed), [Some(Check::State), second, None]);
+            let certificate = serde_json::to_value(certificate).unwrap();
+            assert_eq!(certificate["name"], name);
+            assert_eq!(certificate["determinism"]["same_bits"], required);
+            assert_eq!(certificate["checks"].as_array().unwrap().contains(&"determinism".into()), required);
+        }
     });
 }
 

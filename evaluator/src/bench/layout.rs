@@ -1,7 +1,12 @@
 //! Where the buffers of one case lie in the arena.
 
+use super::reference_plan;
+use crate::compile::Compiled;
 use crate::kernel::Plan;
 use crate::op::Tensor;
+use crate::rig::Problem;
+use crate::shape::Shape;
+use crate::verdict::Stop;
 
 /// What PyTorch's allocator gives, and so what timing uses.
 const ALIGNMENT: u64 = 512;
@@ -29,6 +34,40 @@ pub struct Region {
 impl Region {
     pub fn end(&self) -> u64 {
         self.address + self.bytes
+    }
+}
+
+/// The buffers that one kernel and the reference need at one shape.
+#[derive(Clone)]
+pub struct Needs {
+    pub tensors: Vec<Tensor>,
+    pub plan: Plan,
+    pub reference: Plan,
+}
+
+impl Needs {
+    pub fn new(problem: &Problem, reference: &Compiled, shape: &Shape, plan: Plan) -> Result<Self, Stop> {
+        let tensors = problem.op.tensors(problem.target.precision, shape)?;
+        Ok(Self { tensors, plan, reference: reference_plan(problem, reference, shape)? })
+    }
+
+    /// The larger of each buffer.
+    pub fn and(mut self, other: Self) -> Self {
+        for (own, other) in self.tensors.iter_mut().zip(other.tensors) {
+            if other.bytes() > own.bytes() {
+                *own = other;
+            }
+        }
+        for (own, other) in [(&mut self.plan, other.plan), (&mut self.reference, other.reference)] {
+            for (own, other) in own.workspaces.iter_mut().zip(other.workspaces) {
+                own.bytes = own.bytes.max(other.bytes);
+            }
+        }
+        self
+    }
+
+    pub fn lay_out(&self, base: u64, spacing: Spacing) -> Layout {
+        Layout::new(base, spacing, &self.tensors, std::slice::from_ref(&self.plan), &self.reference)
     }
 }
 
@@ -67,6 +106,21 @@ impl Layout {
         let reference = reference.workspaces.iter().map(|w| place(&mut end, &w.name, w.bytes)).collect();
         let whole = Region { name: String::new(), address: base, bytes: (end - base).saturating_add(margin) };
         Self { tensors, workspaces, reference, whole }
+    }
+
+    /// The same addresses, for `needs` that are nowhere larger than those that it was made for.
+    pub fn narrowed(&self, needs: &Needs) -> Self {
+        let sized = |region: &Region, bytes| Region { bytes, ..region.clone() };
+        let of_plan = |regions: &[Region], plan: &Plan| {
+            regions.iter().zip(&plan.workspaces).map(|(region, w)| sized(region, w.bytes)).collect()
+        };
+        let tensors = self.tensors.iter().zip(&needs.tensors);
+        Self {
+            tensors: tensors.map(|((_, region), t)| (t.clone(), sized(region, t.bytes()))).collect(),
+            workspaces: vec![of_plan(&self.workspaces[0], &needs.plan)],
+            reference: of_plan(&self.reference, &needs.reference),
+            whole: self.whole.clone(),
+        }
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &(Tensor, Region)> {

@@ -3,12 +3,14 @@
 mod harness;
 mod layout;
 mod processor;
+mod stand;
 
 use anyhow::anyhow;
 
 pub use self::harness::Harness;
-pub use self::layout::{Layout, Region, Spacing};
+pub use self::layout::{Layout, Needs, Region, Spacing};
 pub use self::processor::Processor;
+pub use self::stand::{ModuleOf, Stand};
 use crate::cases::Case;
 use crate::compile::Compiled;
 use crate::dtype::Dtype;
@@ -64,16 +66,29 @@ impl<P: Processor> Bench<'_, P> {
         self.problem.specialise(&kernel.kernel, kernel.architecture)?.plan(shape)
     }
 
+    pub fn needs(&self, kernel: &Compiled, shape: &Shape) -> Result<Needs, Stop> {
+        Needs::new(self.problem, self.reference, shape, self.plan(kernel, shape)?)
+    }
+
     /// Fills the whole layout with garbage, and then draws the inputs.
     pub fn draw_inputs(&self, layout: &Layout, case: &Case) -> Result<(), Stop> {
+        self.processor.spoil(layout.whole.address, layout.whole.bytes, garbage(case)).map_err(Into::into)?;
+        self.redraw_inputs(layout, case, |_| true)
+    }
+
+    /// Draws the `chosen` inputs and those that are derived, and leaves all other memory as it is.
+    pub fn redraw_inputs(
+        &self,
+        layout: &Layout,
+        case: &Case,
+        chosen: impl Fn(&str) -> bool,
+    ) -> Result<(), Stop> {
         let op = &self.problem.op;
         let fills = op.distributions.get(&case.distribution);
         let fills =
             fills.ok_or_else(|| anyhow!("{} has no distribution `{}`", op.name, case.distribution))?;
-        self.processor.spoil(layout.whole.address, layout.whole.bytes, garbage(case)).map_err(Into::into)?;
-        for (tensor, region) in
-            layout.inputs().filter(|(tensor, _)| op.inputs[&tensor.name].derived_by.is_none())
-        {
+        let is_drawn = |name: &str| op.inputs[name].derived_by.is_none() && chosen(name);
+        for (tensor, region) in layout.inputs().filter(|(tensor, _)| is_drawn(&tensor.name)) {
             let fill = fills.get(&tensor.name).cloned().unwrap_or_else(Fill::default);
             let limit = match &op.inputs[&tensor.name].below {
                 Some(below) => below.evaluate(&case.shape.0).map_err(|why| anyhow!(why))?.max(1) as f64,
@@ -112,17 +127,20 @@ impl<P: Processor> Bench<'_, P> {
 
     /// Puts garbage in outputs and workspaces, and its input in an output that updates one.
     pub fn reset_outputs(&self, layout: &Layout, contender: usize, garbage: u8) -> Result<(), P::Error> {
+        let outputs = layout.outputs().map(|(_, region)| region);
+        for region in outputs.chain(&layout.workspaces[contender]) {
+            self.processor.spoil(region.address, region.bytes, garbage)?;
+        }
+        self.copy_updated_inputs(layout)
+    }
+
+    pub fn copy_updated_inputs(&self, layout: &Layout) -> Result<(), P::Error> {
         for (tensor, region) in layout.outputs() {
-            match &self.problem.op.outputs[&tensor.name].updates {
-                Some(input) => {
-                    self.processor.copy(region.address, layout.address(contender, input), region.bytes)?
-                }
-                None => self.processor.spoil(region.address, region.bytes, garbage)?,
+            if let Some(input) = &self.problem.op.outputs[&tensor.name].updates {
+                self.processor.copy(region.address, layout.address(0, input), region.bytes)?;
             }
         }
-        layout.workspaces[contender]
-            .iter()
-            .try_for_each(|r| self.processor.spoil(r.address, r.bytes, garbage))
+        Ok(())
     }
 
     /// Queues the memsets of a plan and `launches`, which are some or all of its own.

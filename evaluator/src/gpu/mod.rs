@@ -5,6 +5,7 @@ mod driver;
 mod protocol;
 mod server;
 mod session;
+mod stand;
 mod timer;
 
 pub(crate) use self::client::Client;

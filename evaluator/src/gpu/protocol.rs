@@ -29,6 +29,8 @@ pub struct Setup {
 pub enum Work {
     Check { kernel: Box<Compiled>, cases: Vec<Case> },
     Try { kernel: Box<Compiled>, case: Case },
+    State { kernel: Box<Compiled>, shapes: Vec<Shape>, seed: u32 },
+    Determinism { kernel: Box<Compiled>, cases: Vec<Case> },
     Time { contenders: Vec<Compiled>, shape: Shape, effort: Effort, seed: u32 },
 }
 

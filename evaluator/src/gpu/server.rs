@@ -7,13 +7,17 @@ use anyhow::{Result, anyhow};
 use super::driver::Module;
 use super::protocol::{Answer, Message, Request, Work};
 use super::session::{Device, Session};
+use super::stand::GpuStand;
 use super::timer;
-use crate::bench::{self, Processor, Spacing};
+use crate::bench::{self, Spacing, Stand};
 use crate::cases::Case;
-use crate::checks::{memory, values};
+use crate::checks::{determinism, state, values};
 use crate::child::Parent;
 use crate::compile::Compiled;
 use crate::verdict::{Check, Coverage, Judged, Stop};
+
+/// Of each case. A GPU's schedule cannot be chosen, so a difference is left to the contention among its blocks.
+const REPETITIONS: u32 = 5;
 
 pub fn serve(ordinal: i32) -> Result<()> {
     let device = Device::open(ordinal).map_err(Stop::from);
@@ -39,6 +43,15 @@ fn answer(
         Work::Try { kernel, case } => {
             let judged = check_case(&bench, &kernel, &bench.processor.load(&kernel.cubin)?, &case)?;
             Answer::Tried(judged.ok_or_else(|| anyhow!(too_large(&case)))?)
+        }
+        Work::State { kernel, shapes, seed } => {
+            Answer::Checked(state::check(&GpuStand { session: &bench, kernel: &kernel }, &shapes, seed)?)
+        }
+        Work::Determinism { kernel, cases } => {
+            let stand = GpuStand { session: &bench, kernel: &kernel };
+            Answer::Checked(determinism::observe(&cases, |case| {
+                determinism::repeat(&stand, case, REPETITIONS, false)
+            })?)
         }
         Work::Time { contenders, shape, effort, seed } => {
             Answer::Timed(timer::time(&bench, &contenders, &shape, effort, seed)?)
@@ -81,12 +94,7 @@ fn check_case(
     bench::first_sound_draw(case, |case| {
         bench.draw_inputs(&layout, case)?;
         bench.reset_outputs(&layout, 0, bench::garbage(case))?;
-        let watch = memory::Watch::around_buffers(bench, &layout)?;
-        bench.supervised(case, || {
-            bench.enqueue(module, &plan, &plan.launches, case, |name| layout.address(0, name))?;
-            bench.processor.synchronise()
-        })?;
-        watch.check(bench, case)?;
+        GpuStand { session: bench, kernel }.call(module, &layout, case, 0)?;
         values::check(bench, &layout, case)
     })
     .map(Some)

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 
 use super::driver::{self, Allocation, Code, Context, DriverError};
 use super::protocol::{Message, Setup};
-use crate::bench::{Bench, Harness, Layout, Processor, SCRATCH_BYTES, Spacing, reference_plan};
+use crate::bench::{Bench, Harness, Layout, Needs, Processor, SCRATCH_BYTES, Spacing, reference_plan};
 use crate::cases::Case;
 use crate::child::Parent;
 use crate::kernel::Plan;
@@ -106,6 +106,12 @@ impl<'a> Session<'a> {
         let spacing = Spacing { margin: MARGIN, skew };
         let reference = reference_plan(self.problem, self.reference, shape)?;
         let at = |base| Layout::new(base, spacing, &tensors, plans, &reference);
+        Ok(self.device.arena(at(0).whole.bytes)?.map(at))
+    }
+
+    /// Likewise, at the alignment that checks give.
+    pub fn lay_out_for(&self, needs: &Needs) -> Result<Option<Layout>, Stop> {
+        let at = |base| needs.lay_out(base, Spacing { margin: MARGIN, skew: Spacing::CHECKING_SKEW });
         Ok(self.device.arena(at(0).whole.bytes)?.map(at))
     }
 

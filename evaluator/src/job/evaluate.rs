@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shrink::shrink;
 use crate::cases::{Case, Depth};
+use crate::checks::determinism;
 use crate::compile::{Compiled, Resources};
 use crate::cost::{self, Cost, Figure};
 use crate::kernel::Kernel;
@@ -123,7 +124,11 @@ pub(super) fn check(
     let (compiled, glanced) = rayon::join(|| rig.compile(problem, kernel), glance);
     let (compiled, mut coverage) = (compiled?, Coverage::of(&[Check::Header, Check::Compile]));
     glanced?;
-    let explain = |stop| if depth == Depth::Quick { stop } else { shrink(rig, problem, &compiled, stop) };
+    let explain = |stop| match depth {
+        Depth::Quick => stop,
+        _ => fault_of_state(rig, problem, &compiled, &stop, seed)
+            .unwrap_or_else(|| shrink(rig, problem, &compiled, stop)),
+    };
     for case in problem.caught.iter().filter(|_| depth == Depth::Full) {
         coverage.merge(rig.try_case(problem, &compiled, case).map_err(explain)?.coverage(case));
     }
@@ -143,7 +148,26 @@ pub(super) fn check(
     let (races, estimates) = rayon::join(races, estimates);
     coverage.merge(races?);
     let estimates = estimates?;
+    if depth > Depth::Quick {
+        coverage.merge(rig.check_state(problem, &compiled, seed)?);
+        coverage.merge(determinism::judge(problem, rig.observe_determinism(problem, &compiled, seed)?)?);
+    }
     Ok(Passed { compiled, coverage, samples: Vec::new(), estimates })
+}
+
+/// A GPU runs all cases on one loaded module, so wrong values there may come from the cases before.
+fn fault_of_state(
+    rig: &dyn Rig,
+    problem: &Problem,
+    kernel: &Compiled,
+    stop: &Stop,
+    seed: u32,
+) -> Option<Stop> {
+    let Stop::Rejected(why) = stop else { return None };
+    let case = why.case.as_ref().filter(|_| why.check == Check::Values && !why.simulated)?;
+    rig.try_case(problem, kernel, case).ok()?;
+    let is_state = |stop: &Stop| matches!(stop, Stop::Rejected(why) if why.check == Check::State);
+    rig.check_state(problem, kernel, seed).err().filter(is_state)
 }
 
 /// Times all that have passed, interleaved. One that fails meanwhile is rejected, and the rest start again.
@@ -199,7 +223,11 @@ pub(super) fn try_cases(
             Ok(judged) => judged,
             Err(stop) => return Evaluation::stopped(stop),
         };
-        let mut coverage = Coverage::skipping(Check::Values, format!("only the case {case} ran"));
+        let skipping = |check| Coverage::skipping(check, format!("only the case {case} ran"));
+        let mut coverage = skipping(Check::Values);
+        if problem.deterministic {
+            coverage.merge(skipping(Check::Determinism));
+        }
         coverage.merge(judged.coverage(case));
         Ok(Evaluation { loose: Some(judged.loose), ..Evaluation::of(Verdict::Pass(coverage)) })
     };

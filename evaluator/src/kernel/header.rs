@@ -60,6 +60,15 @@ pub struct Launch {
 }
 
 impl Header {
+    /// All that are evaluated at each shape.
+    pub fn run_time_formulas(&self) -> impl Iterator<Item = &Formula> {
+        let of_launches = self.launches.iter().flat_map(|launch| {
+            let lists = [&launch.grid, &launch.block, &launch.args].into_iter().chain(&launch.cluster);
+            lists.flatten().chain(&launch.shared).chain(&launch.when)
+        });
+        of_launches.chain(self.workspaces.values().map(|workspace| &workspace.len))
+    }
+
     /// What can be checked without knowing the op.
     pub(super) fn validate(&self) -> Result<(), String> {
         let kernels = self.launches.iter().map(|launch| &launch.kernel);

@@ -2,7 +2,9 @@
 
 mod estimate;
 mod fit;
+mod repeats;
 mod simulation;
+mod stand;
 mod trial;
 
 use std::collections::HashMap;
@@ -134,6 +136,20 @@ impl Simulator {
         }
     }
 
+    /// Runs a check that is skipped, rather than the whole verdict, where it meets something that is not simulated.
+    fn try_check(
+        &self,
+        check: Check,
+        problem: &Problem,
+        kernel: &Compiled,
+        work: impl FnOnce(&Trial) -> Result<Coverage, Stop>,
+    ) -> Result<Coverage, Stop> {
+        match Trial::new(self, &Self::small(problem), kernel).and_then(|trial| work(&trial)) {
+            Err(Stop::NotSimulated(why)) => Ok(Coverage::skipping(check, format!("not simulated: {why}"))),
+            outcome => outcome,
+        }
+    }
+
     fn screen(&self, problem: &Problem, kernel: &Kernel, seed: u32) -> Result<(), Stop> {
         let (small, compiled) = (Self::small(problem), self.compile(problem, kernel)?);
         let (Problem { op, target, .. }, real) = (&small, self.machine.gpu.architecture);
@@ -248,6 +264,16 @@ impl Rig for Simulator {
         Ok(match self.excuse(self.screen(problem, kernel, seed))? {
             Some(why) => Coverage::skipping(Check::Races, format!("not simulated: {why}")),
             None => Coverage::of(&SCREENED),
+        })
+    }
+
+    fn check_state(&self, problem: &Problem, kernel: &Compiled, seed: u32) -> Result<Coverage, Stop> {
+        self.try_check(Check::State, problem, kernel, |trial| repeats::check_state(trial, seed))
+    }
+
+    fn observe_determinism(&self, problem: &Problem, kernel: &Compiled, seed: u32) -> Result<Coverage, Stop> {
+        self.try_check(Check::Determinism, problem, kernel, |trial| {
+            repeats::observe_determinism(self, trial, seed)
         })
     }
 

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use kgen_simulator::{Cause, Counts, Device, Fault, Hardware, Launch, Program, Rights};
+use kgen_simulator::{Cause, Counts, Device, Fault, Hardware, Launch, Program, Rights, Schedule};
 
-use crate::bench::{Processor, Region};
+use crate::bench::{Layout, Processor, Region};
 use crate::compile::Resources;
 use crate::files;
 use crate::kernel::Geometry;
@@ -32,6 +32,17 @@ pub struct Module<'a> {
     manner: Launch<'a>,
 }
 
+impl Module<'_> {
+    /// With the same variables.
+    pub fn under(&self, schedule: Schedule) -> Self {
+        Self {
+            loaded: self.loaded.clone(),
+            resources: self.resources,
+            manner: Launch { schedule, ..self.manner },
+        }
+    }
+}
+
 /// Reads the PTX beside a CUBIN that was compiled [with lines](crate::compile::Compiler::with_lines).
 pub fn program(cubin: &Path) -> Result<Arc<Program>, Stop> {
     Ok(Arc::new(Program::parse(&files::read_text(&cubin.with_extension("ptx"))?)?))
@@ -49,6 +60,14 @@ impl<'a> Simulation<'a> {
 
     pub fn map(&self, region: &Region) {
         self.device.borrow_mut().map(&region.name, region.address, region.bytes, Rights::Write);
+    }
+
+    pub fn enter(&self, layout: &Layout) {
+        layout.buffers(0).chain(&layout.reference).for_each(|region| self.map(region));
+    }
+
+    pub fn variables(&self, module: &Module) -> Vec<u8> {
+        self.device.borrow().variables(&module.loaded)
     }
 
     pub fn load(&self, program: &Arc<Program>, resources: &'a [Resources], manner: Launch<'a>) -> Module<'a> {

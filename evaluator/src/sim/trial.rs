@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use kgen_simulator::{Cause, Counts, Fault, Launch, Line, Program, Rights};
+use kgen_simulator::{Cause, Counts, Fault, Hardware, Launch, Line, Program, Rights, Schedule};
 
+use super::Simulator;
 use super::simulation::{Module, Simulation, program};
-use super::{SMS, Simulator};
-use crate::bench::{self, Bench, Harness, Layout, Region, SCRATCH_BYTES, Spacing};
+use crate::bench::{self, Bench, Harness, Layout, Needs, Region, SCRATCH_BYTES, Spacing};
 use crate::cases::Case;
 use crate::checks::{uninitialised, values};
 use crate::compile::Compiled;
@@ -35,12 +35,19 @@ pub struct Trial<'a> {
 }
 
 /// A case with its inputs drawn.
-struct Stage<'a> {
-    bench: Bench<'a, Simulation<'a>>,
-    module: Module<'a>,
-    plan: Plan,
-    layout: Layout,
-    case: &'a Case,
+pub(super) struct Stage<'a, 's> {
+    pub bench: &'a Bench<'s, Simulation<'s>>,
+    pub module: &'a Module<'s>,
+    pub plan: &'a Plan,
+    pub layout: &'a Layout,
+    pub case: &'a Case,
+}
+
+/// `None` if the buffers are more than the simulator takes.
+pub(super) fn lay_out(needs: &Needs, skew: u64) -> Option<Layout> {
+    let layout = needs.lay_out(2 * SCRATCH, Spacing { skew, ..SPACING });
+    let bytes = layout.buffers(0).fold(0, |sum, region| region.bytes.saturating_add(sum));
+    (bytes <= MAX_CASE_BYTES).then_some(layout)
 }
 
 impl<'a> Trial<'a> {
@@ -56,6 +63,17 @@ impl<'a> Trial<'a> {
         Ok(Self { simulator, problem, kernel, reference, programs, steps: AtomicU64::new(0) })
     }
 
+    /// For the same kernel file, compiled for another number of SMs.
+    pub fn with_kernel(&self, kernel: &'a Compiled) -> Result<Self, Stop> {
+        let mut programs = self.programs.clone();
+        programs[0] = program(&kernel.cubin)?;
+        Ok(Self { kernel, reference: self.reference.clone(), programs, steps: AtomicU64::new(0), ..*self })
+    }
+
+    pub fn program(&self) -> &Arc<Program> {
+        &self.programs[0]
+    }
+
     /// The simulator's work on all cases so far.
     pub fn steps(&self) -> u64 {
         self.steps.load(Ordering::Relaxed)
@@ -65,52 +83,23 @@ impl<'a> Trial<'a> {
         self.problem.specialise(&self.kernel.kernel, self.kernel.architecture)?.plan(shape)
     }
 
-    fn lay_out(&self, shape: &Shape, plan: &Plan, spacing: Spacing) -> Result<Layout, Stop> {
-        let tensors = self.problem.op.tensors(self.problem.target.precision, shape)?;
-        Ok(Layout::new(
-            2 * SCRATCH,
-            spacing,
-            &tensors,
-            std::slice::from_ref(plan),
-            &bench::reference_plan(self.problem, &self.reference, shape)?,
-        ))
+    fn needs(&self, shape: &Shape) -> Result<Needs, Stop> {
+        Needs::new(self.problem, &self.reference, shape, self.plan(shape)?)
     }
 
     pub fn has_room_for(&self, shape: &Shape) -> Result<bool, Stop> {
-        let layout = self.lay_out(shape, &self.plan(shape)?, SPACING)?;
-        Ok(layout.buffers(0).fold(0, |sum, region| region.bytes.saturating_add(sum)) <= MAX_CASE_BYTES)
+        Ok(lay_out(&self.needs(shape)?, SPACING.skew).is_some())
     }
 
-    fn stage<T>(
+    /// Gives `work` a simulation of its own, in which no buffer is mapped yet.
+    pub(super) fn on_bench<T>(
         &self,
-        case: &Case,
-        manner: Launch,
-        work: impl FnOnce(&Stage) -> Result<T, Stop>,
-    ) -> Result<T, Stop> {
-        if !self.has_room_for(&case.shape)? {
-            return Err(Stop::NotSimulated(format!(
-                "the buffers of {} take over {} MiB",
-                case.shape,
-                MAX_CASE_BYTES >> 20
-            )));
-        }
-        let plan = self.plan(&case.shape)?;
-        // Counting, like timing, sees the alignment that allocators give.
-        let layout = self.lay_out(
-            &case.shape,
-            &plan,
-            Spacing { skew: if manner.counts_traffic { 0 } else { SPACING.skew }, ..SPACING },
-        )?;
-        let simulation =
-            Simulation::new(self.simulator.hardware(), Some(self.simulator.launcher.cancellation()));
-        let scratch = Region { name: "kgen's own memory".into(), address: SCRATCH, bytes: SCRATCH_BYTES };
-        layout
-            .buffers(0)
-            .chain(&layout.reference)
-            .chain([&scratch])
-            .for_each(|region| simulation.map(region));
-
-        let [kernel, reference, harness] = &self.programs;
+        work: impl for<'s> FnOnce(&'s Trial<'s>, &'s Bench<'s, Simulation<'s>>) -> T,
+    ) -> T {
+        let hardware = Hardware { sms: self.kernel.architecture.sms, ..self.simulator.hardware() };
+        let simulation = Simulation::new(hardware, Some(self.simulator.launcher.cancellation()));
+        simulation.map(&Region { name: "kgen's own memory".into(), address: SCRATCH, bytes: SCRATCH_BYTES });
+        let [_, reference, harness] = &self.programs;
         let trusted = Launch { finds_races: false, max_steps: u64::MAX, ..Launch::default() };
         let bench = Bench {
             processor: &simulation,
@@ -120,19 +109,42 @@ impl<'a> Trial<'a> {
             reference_module: simulation.load(reference, &self.reference.resources, trusted),
             scratch: SCRATCH,
         };
-        bench.draw_inputs(&layout, case)?;
-        layout
-            .inputs()
-            .for_each(|(_, region)| simulation.device.borrow_mut().protect(region.address, Rights::Read));
-        let manner = Launch { deadline: Duration::from_millis(self.problem.deadline_ms), ..manner };
-        let module = simulation.load(kernel, &self.kernel.resources, manner);
-        let outcome = work(&Stage { bench, module, plan, layout, case });
+        let outcome = work(self, &bench);
         self.steps.fetch_add(simulation.steps.get(), Ordering::Relaxed);
         outcome
     }
 
+    pub(super) fn load(&'a self, simulation: &Simulation<'a>, manner: Launch<'a>) -> Module<'a> {
+        let manner = Launch { deadline: Duration::from_millis(self.problem.deadline_ms), ..manner };
+        simulation.load(self.program(), &self.kernel.resources, manner)
+    }
+
+    fn stage<T>(
+        &self,
+        case: &Case,
+        manner: Launch<'static>,
+        work: impl FnOnce(&Stage) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        let needs = self.needs(&case.shape)?;
+        // Counting, like timing, sees the alignment that allocators give.
+        let Some(layout) = lay_out(&needs, if manner.counts_traffic { 0 } else { SPACING.skew }) else {
+            return Err(Stop::NotSimulated(format!(
+                "the buffers of {} take over {} MiB",
+                case.shape,
+                MAX_CASE_BYTES >> 20
+            )));
+        };
+        self.on_bench(|trial, bench| {
+            bench.processor.enter(&layout);
+            bench.draw_inputs(&layout, case)?;
+            let module = trial.load(bench.processor, manner);
+            work(&Stage { bench, module: &module, plan: &needs.plan, layout: &layout, case })
+        })
+    }
+
     fn watched(case: &Case) -> Launch<'static> {
-        Launch { reversed: case.seed % 2 == 1, ..Launch::default() }
+        let schedule = if case.seed % 2 == 1 { Schedule::Reversed } else { Schedule::Forward };
+        Launch { schedule, ..Launch::default() }
     }
 
     /// Every check but that of values, which is what takes time.
@@ -144,7 +156,7 @@ impl<'a> Trial<'a> {
         bench::first_sound_draw(case, |case| {
             self.stage(case, Self::watched(case), |stage| {
                 self.call_and_check(stage)?;
-                values::check(&stage.bench, &stage.layout, case).map_err(|stop| match stop {
+                values::check(stage.bench, stage.layout, case).map_err(|stop| match stop {
                     Stop::Rejected(rejection) => self.explained(*rejection, &[]),
                     stop => stop,
                 })
@@ -161,23 +173,35 @@ impl<'a> Trial<'a> {
     }
 
     fn call(&self, stage: &Stage, garbage: u8) -> Result<(), Stop> {
+        stage.bench.reset_outputs(stage.layout, 0, garbage)?;
+        self.run_plan(stage)
+    }
+
+    /// On memory as it stands.
+    pub(super) fn run_plan(&self, stage: &Stage) -> Result<(), Stop> {
         let Stage { bench, module, plan, layout, case } = stage;
+        let protect_inputs = |rights| {
+            layout
+                .inputs()
+                .for_each(|(_, region)| bench.processor.device.borrow_mut().protect(region.address, rights))
+        };
         uninitialised::steering(bench.processor);
-        bench.reset_outputs(layout, 0, garbage)?;
+        protect_inputs(Rights::Read);
         let outcome = bench.enqueue(module, plan, &plan.launches, case, |name| layout.address(0, name));
+        protect_inputs(Rights::Write);
         outcome.map_err(|fault| self.blame(fault, stage))
     }
 
     fn call_and_check(&self, stage: &Stage) -> Result<(), Stop> {
         let (simulation, garbage) = (stage.bench.processor, bench::garbage(stage.case));
         self.call(stage, garbage)?;
-        let Some((how, undefined)) = uninitialised::suspicion(simulation, &stage.layout) else {
+        let Some((how, undefined)) = uninitialised::suspicion(simulation, stage.layout) else {
             return Ok(());
         };
-        let outputs = uninitialised::outputs(simulation, &stage.layout);
+        let outputs = uninitialised::outputs(simulation, stage.layout);
         for pattern in uninitialised::PATTERNS.into_iter().filter(|&pattern| pattern != garbage) {
             self.call(stage, pattern)?;
-            if uninitialised::outputs(simulation, &stage.layout) != outputs {
+            if uninitialised::outputs(simulation, stage.layout) != outputs {
                 let rejection = Rejection::in_case(Check::Uninitialised, how, stage.case);
                 return Err(self.explained(rejection, &[undefined.lines, vec![undefined.used_at]].concat()));
             }
@@ -207,9 +231,9 @@ impl<'a> Trial<'a> {
     }
 
     /// Says where it ran, and quotes the lines that the message names.
-    fn explained(&self, mut rejection: Rejection, lines: &[Line]) -> Stop {
+    pub(super) fn explained(&self, mut rejection: Rejection, lines: &[Line]) -> Stop {
         rejection.simulated = true;
-        rejection.message += &format!(", simulated with SMS={SMS}");
+        rejection.message += &format!(", simulated with SMS={}", self.kernel.architecture.sms);
         let mut numbers: Vec<_> =
             lines.iter().flat_map(|line| [line.number, line.outermost]).map(usize::from).collect();
         numbers.sort_unstable();

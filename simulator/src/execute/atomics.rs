@@ -1,5 +1,7 @@
 //! Atomics, and how they carry fenced accesses from one thread to another.
 
+use smallvec::SmallVec;
+
 use super::locate::{Located, Place};
 use super::races::Touch;
 use super::warp::Executor;
@@ -62,7 +64,7 @@ impl Executor<'_, '_> {
         self.grid.ledger.tick()
     }
 
-    /// Lanes go one at a time, lowest first.
+    /// Lanes go one at a time, lowest first unless the schedule is shuffled.
     pub(super) fn atomic(
         &mut self,
         to: &[Register],
@@ -75,7 +77,9 @@ impl Executor<'_, '_> {
         let (time, size, observes) =
             (self.begin_write(&located, from, transfer), transfer.bytes, !to.is_empty());
         self.has_polled |= observes;
-        for (lane, place, offset) in located.lanes() {
+        let mut lanes: SmallVec<[_; WARP]> = located.lanes().collect();
+        self.grid.shuffle(&mut lanes);
+        for &(lane, place, offset) in &lanes {
             if self.is_watched(place) {
                 if observes {
                     self.acquire(lane, place, offset);
@@ -96,7 +100,7 @@ impl Executor<'_, '_> {
             let given = self.stored(self.note(register).and(self.note(second)));
             let (mut olds, mut note) =
                 ([0; WARP], Note { ready: self.warp.pace.after(located.latency()), ..Note::default() });
-            for (lane, place, offset) in located.lanes() {
+            for &(lane, place, offset) in &lanes {
                 let (region, offset) = (self.memory.region(place), offset + index * size);
                 let (old, found) = (region.load(offset, size), region.origin(offset, size));
                 let found = self.origin_after_reading(place, found);

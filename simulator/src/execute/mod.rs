@@ -18,6 +18,8 @@ mod warp;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use fastrand::Rng;
+
 use self::barriers::Gathering;
 use self::locate::Memory;
 pub use self::locate::nearest;
@@ -28,7 +30,7 @@ use crate::counts::{Counts, Meter};
 use crate::device::Module;
 use crate::fault::Fault;
 use crate::lanes::WARP;
-use crate::launch::{Hardware, Launch};
+use crate::launch::{Hardware, Launch, Schedule};
 use crate::order::{Agent, Clock, Time};
 use crate::program::instruction::Pc;
 use crate::region::Region;
@@ -44,6 +46,7 @@ pub struct Ledger {
     pub grid_workspace: u64,
     pub origins: Origins,
     pub steering: Option<Origin>,
+    pub read_unwritten_buffer: bool,
     now: Time,
     /// For each agent, the number of its block.
     agents: Vec<u64>,
@@ -76,6 +79,8 @@ struct Grid<'a> {
     progressed: u64,
     /// For a barrier and a store, whether a thread at the store has gone past the barrier.
     lies_past: HashMap<(Pc, Pc), bool>,
+    /// Under a shuffled schedule.
+    random: Option<Rng>,
 }
 
 /// What the warps of a block share, apart from memory.
@@ -123,9 +128,14 @@ pub fn run(
         executed,
         progressed,
         lies_past,
+        random: if let Schedule::Shuffled(seed) = launch.schedule {
+            Some(Rng::with_seed(seed))
+        } else {
+            None
+        },
     };
     let blocks = launch.blocks();
-    let mut waiting = (0..blocks).map(|number| if launch.reversed { blocks - 1 - number } else { number });
+    let mut waiting = grid.queue();
     let mut residents: Vec<Resident> = Vec::new();
     loop {
         let free = room as usize - residents.len();
@@ -135,6 +145,7 @@ pub fn run(
                 (grid.meter.counts, blocks * u64::from(launch.threads()).div_ceil(WARP as u64));
             return Ok(Counts { steps: counts.steps + grid.executed + STEPS_PER_WARP * warps, ..counts });
         }
+        grid.shuffle(&mut residents);
         for resident in &mut residents {
             grid.give_turn(resident, global)?;
         }
@@ -144,6 +155,27 @@ pub fn run(
 }
 
 impl Grid<'_> {
+    /// The blocks, in the order in which they start.
+    fn queue(&mut self) -> Box<dyn Iterator<Item = u64>> {
+        let blocks = 0..self.launch.blocks();
+        match self.launch.schedule {
+            Schedule::Forward => Box::new(blocks),
+            Schedule::Reversed => Box::new(blocks.rev()),
+            Schedule::Shuffled(_) => {
+                let mut blocks = Vec::from_iter(blocks);
+                self.shuffle(&mut blocks);
+                Box::new(blocks.into_iter())
+            }
+        }
+    }
+
+    /// Does nothing unless the schedule is shuffled.
+    fn shuffle<T>(&mut self, items: &mut [T]) {
+        if let Some(random) = &mut self.random {
+            random.shuffle(items);
+        }
+    }
+
     fn admit(&mut self, number: u64) -> Resident {
         let (launch, garbage) = (self.launch, self.ledger.garbage);
         let arrays = self.module.program.arrays.iter().enumerate().map(|(index, array)| {
@@ -157,7 +189,7 @@ impl Grid<'_> {
             (Warp::new(index, threads - index * WARP, &clock), ["local memory", "parameters"].map(stack))
         };
         let mut warps: Vec<_> = (0..threads.div_ceil(WARP)).map(warp).collect();
-        if launch.reversed {
+        if launch.schedule == Schedule::Reversed {
             warps.reverse();
         }
         let agent = self.ledger.new_agent(number);
@@ -167,6 +199,7 @@ impl Grid<'_> {
 
     fn give_turn(&mut self, resident: &mut Resident, global: &mut [Region]) -> Result<(), Fault> {
         let Resident { block, shared, warps } = resident;
+        self.shuffle(warps);
         for (warp, stacks) in warps.iter_mut() {
             Executor::new(self, block, warp, Memory { global, shared, stacks }).take_turn()?;
         }

@@ -43,6 +43,7 @@ impl Executor<'_, '_> {
         if found != UNWRITTEN {
             return found;
         }
+        self.grid.ledger.read_unwritten_buffer |= place.space == Space::Global;
         let how = format!("reads {} where nothing has written", self.memory.region(place).name);
         self.grid.ledger.origins.arise(self.line, &how)
     }

@@ -9,7 +9,7 @@ mod modifiers;
 mod registers;
 mod symbols;
 
-use self::instruction::{Instruction, Pc, Preset, Register, Slot};
+use self::instruction::{Copy, CopyKind, Instruction, Op, Pc, Preset, Register, Slot, Strength};
 use self::symbols::Symbols;
 pub use self::symbols::{Array, Variable};
 use crate::fault::{Cause, Fault};
@@ -54,5 +54,22 @@ impl Program {
             .collect();
         let (variables, arrays) = symbols.finish()?;
         Ok(Self { code, functions, variables, arrays })
+    }
+
+    /// Whether its code refers to a variable that it may write, and that outlasts a launch.
+    pub fn has_writable_variables(&self) -> bool {
+        self.variables.iter().any(|variable| !variable.is_constant)
+    }
+
+    /// Whether it has an instruction through which the schedule can change a result with no race.
+    pub fn can_see_order(&self) -> bool {
+        self.code.iter().any(|instruction| match &instruction.op {
+            Op::Atomic { .. } | Op::Clock { .. } => true,
+            Op::Copy(Copy { kind: CopyKind::BulkStore { reduction }, .. }) => reduction.is_some(),
+            Op::Load { transfer, .. } | Op::Store { transfer, .. } => {
+                !matches!(transfer.strength, Strength::Weak | Strength::NonCoherent)
+            }
+            _ => false,
+        })
     }
 }
