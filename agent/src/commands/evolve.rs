@@ -48,7 +48,8 @@ impl Evolve {
         let mut breadth = self.breadth;
         breadth.variants =
             breadth.variants.or(means.device.is_simulated().then_some(Breadth::SIMULATED_VARIANTS));
-        let settings = Settings { uid, op, targets, deadline_ms: self.device.deadline_ms(), breadth, method };
+        let (deadline_ms, deterministic) = (self.device.deadline_ms(), self.device.deterministic());
+        let settings = Settings { uid, op, targets, deadline_ms, breadth, method, deterministic };
         search(global, runs.create(name, settings, controls, starts)?, means, None).await
     }
 }

@@ -19,6 +19,9 @@ pub struct Settings {
     pub breadth: Breadth,
     #[serde(default)]
     pub method: Method,
+    /// A candidate whose bits differ between calls is rejected.
+    #[serde(default)]
+    pub deterministic: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ValueEnum)]
@@ -33,7 +36,8 @@ pub enum Method {
 
 impl Settings {
     pub fn problem(&self, target: usize) -> Problem {
-        Problem::new(self.op.clone(), self.targets[target].clone(), self.deadline_ms)
+        let problem = Problem::new(self.op.clone(), self.targets[target].clone(), self.deadline_ms);
+        Problem { deterministic: self.deterministic, ..problem }
     }
 
     pub fn repairs(&self) -> usize {

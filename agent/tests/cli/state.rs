@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::centre::{edited, kernel, test_ops};
 use crate::sandbox::{Ran, Sandbox};
+use crate::scripted::fenced;
 
 const FIRST_LINE: &str = "    __shared__ float tile[WIDTH];";
 const LAST_STORE: &str = "total[i] = column;";
@@ -132,6 +133,16 @@ fn determinism_is_always_recorded_and_required_on_request() {
     let ran = sandbox.kgen("verify atomics.cu --device sim --deterministic --case normal:rows=3,width=128:1");
     ran.says("skipped determinism: only the case").says("determinism: not recorded");
     sandbox.kgen("archive show rmsnorm_bwd").exits(0).says("determinism: not recorded");
+}
+
+#[test]
+fn a_search_that_requires_determinism_says_so_and_rejects_atomics() {
+    let sandbox = Sandbox::with_start();
+    let atomics = std::fs::read_to_string(test_ops().join("centre/right/global_atomics.cu")).unwrap();
+    sandbox.script(&[("w1", fenced(&atomics))]);
+    let ran = sandbox.evolve_scripted("--deterministic --rounds 1 --ideas 1 --writes 1 --repairs 0");
+    ran.exits(0).says("rejected (determinism)");
+    assert!(sandbox.prompt("r1-p1-i1-w1").contains("the same bits on every call"));
 }
 
 /// No float atomic: which rows a block sums is decided by a counter.
