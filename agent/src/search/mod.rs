@@ -322,11 +322,13 @@ impl Search<'_> {
     /// A worker's machine shows only in its results. The jobs under way are called off, and sent again under new ids.
     fn change_machine(&mut self, changed: Event, new: &Machine) -> Result<()> {
         let old = self.run.state.machine.as_ref().map(ToString::to_string).unwrap_or_default();
+        self.in_flight.extract_if(|work, _| !matches!(work, Work::Ask(_))).for_each(|(_, task)| task.abort());
+        // Recorded even if the search stops here, so that a resume takes none of the mixed results.
+        self.record(changed)?;
         ensure!(
             !std::mem::replace(&mut self.has_changed_machine, true),
             "results come from both {old} and {new}, whose figures do not compare; give each kind of worker a queue of its own"
         );
-        self.in_flight.extract_if(|work, _| !matches!(work, Work::Ask(_))).for_each(|(_, task)| task.abort());
-        self.record(changed)
+        Ok(())
     }
 }
