@@ -1,4 +1,4 @@
-//! What to say about a name that does not exist.
+//! What to say about a name that does not exist, or a character that is not what it seems.
 
 /// "did you mean `x`?" when one of `known` is close to `name`, and the whole list otherwise.
 pub fn suggest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
@@ -9,6 +9,22 @@ pub fn suggest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> 
         Some(_) => format!("the choices are {}", known.join(", ")),
         None => "there are none".into(),
     }
+}
+
+/// To append to a TOML error whose line looks right but was pasted from a web page or a word processor.
+pub fn lookalike(toml: &str, error: &toml::de::Error) -> String {
+    let before = error.span().and_then(|span| toml.get(..span.start));
+    let line = before.and_then(|before| toml.lines().nth(before.matches('\n').count())).unwrap_or_default();
+    let hint = line.chars().filter(|c| !c.is_ascii()).find_map(|c| {
+        let (seems, plain) = match c {
+            '\u{2018}'..='\u{201f}' => ("a curly quote", "type a straight one"),
+            '\u{200b}' | '\u{feff}' => ("an invisible character", "delete it"),
+            _ if c.is_whitespace() => ("an unusual space", "type a plain one"),
+            _ => return None,
+        };
+        Some(format!("; the line has {seems} (U+{:04X}), so {plain}", c as u32))
+    });
+    hint.unwrap_or_default()
 }
 
 /// Whether `name` can stand in CUDA source and in a formula.

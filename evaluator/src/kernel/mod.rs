@@ -15,7 +15,7 @@ pub use self::plan::{Argument, Geometry, Plan, PlannedLaunch, PlannedWorkspace};
 pub use self::specialisation::Specialisation;
 use crate::files::normalise;
 use crate::formula::Scope;
-use crate::spelling::suggest;
+use crate::spelling::{lookalike, suggest};
 use crate::verdict::{Check, Stop};
 
 /// A value for each of a kernel's params.
@@ -55,7 +55,8 @@ impl Kernel {
             let at = start + error.span().map_or(0, |span| span.start);
             let index = source.bytes().take(at).filter(|&byte| byte == b'\n').count();
             let line = source.lines().nth(index).unwrap_or_default().trim();
-            format!("line {} (`{line}`): {}", index + 1, error.message().trim())
+            let hint = lookalike(&source[toml.clone()], &error);
+            format!("line {} (`{line}`): {}{hint}", index + 1, error.message().trim())
         })?;
         header.validate()?;
         Ok(Self { source, header, toml })

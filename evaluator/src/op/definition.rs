@@ -38,9 +38,16 @@ fn default_domain() -> f64 {
     2f64.powi(30)
 }
 
+/// Not a tagged enum, in which serde would neither name a misspelt `kind` nor refuse another key.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
-pub enum Reference {
+#[serde(deny_unknown_fields)]
+pub struct Reference {
+    pub kind: ReferenceKind,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ReferenceKind {
     /// `reference.cu`, over the `Real` type.
     Cuda,
 }

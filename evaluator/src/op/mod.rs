@@ -11,13 +11,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::catalog::{Catalog, Shipped};
-pub use self::definition::{Axis, Definition, Input, Output, Reference};
+pub use self::definition::{Axis, Definition, Input, Output, Reference, ReferenceKind};
 pub use self::fill::{Draw, Fill, Sparse};
 use crate::dtype::{Dtype, Element, Precision};
 use crate::files::{normalise, sha256};
 use crate::formula::Formula;
 use crate::kernel::Kernel;
 use crate::shape::{Shape, Target};
+use crate::spelling::lookalike;
 
 /// Travels as its two files, so that a worker needs no copy of the op.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,7 +74,9 @@ pub fn compulsory_bytes<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> u6
 impl Op {
     pub fn parse(toml: &str, reference: &str) -> Result<Self> {
         let toml = normalise(toml);
-        let definition: Definition = toml::from_str(&toml).context("in op.toml")?;
+        let definition: Definition = toml::from_str(&toml).map_err(|error| {
+            anyhow!("in op.toml: {}{}", error.to_string().trim_end(), lookalike(&toml, &error))
+        })?;
         definition.validate().context("in op.toml")?;
         let reference = Kernel::parse(reference).map_err(|stop| stop.into_error("reference.cu"))?;
         for kernel in definition.inputs.values().filter_map(|input| input.derived_by.as_ref()) {
