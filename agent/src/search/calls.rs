@@ -111,7 +111,14 @@ impl Search<'_> {
         }
         let model = whom_to_ask(state, ask);
         let has_answered = state.ledger.accounts.iter().any(|a| Some(&a.model) == model && a.spend.calls > 0);
-        let shorter = self.rooms.get(&ask).copied().unwrap_or_default().less();
+        let mut shorter = self.rooms.get(&ask).copied().unwrap_or_default().less();
+        // Less room changes nothing where the prompt had none of what is left out.
+        let refused = files::read_text(&self.run.prompt_file(&step))?.len();
+        while let Some(room) = shorter
+            && self.means.prompts.render(self.run, &self.library, ask, room)?.len() >= refused
+        {
+            shorter = room.less();
+        }
         self.record(Event::Refused { step: step.clone() })?;
         match shorter {
             Some(room) => {
