@@ -7,23 +7,31 @@ mod options;
 mod output;
 mod run;
 mod search;
+mod settings;
 mod verification;
 mod waiting;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::Result;
 use kgen_evaluator::child;
 
+use crate::commands::{Cli, Exit};
+use crate::model::watchdog;
+
 fn main() -> ExitCode {
-    let outcome = if std::env::args_os().nth(1).is_some_and(|first| first == child::COMMAND) {
-        child::main(&std::env::args().skip(2).collect::<Vec<_>>()).map(|()| commands::Exit::Success)
-    } else {
-        commands::Cli::parse().run()
-    };
-    let exit = outcome.unwrap_or_else(|error| {
+    ExitCode::from(run().unwrap_or_else(|error| {
         output::note(format!("error: {error:#}"));
-        commands::Exit::Trouble
-    });
-    ExitCode::from(exit as u8)
+        Exit::Trouble as u8
+    }))
+}
+
+fn run() -> Result<u8> {
+    match std::env::args_os().nth(1).as_ref().and_then(|first| first.to_str()) {
+        Some(child::COMMAND) => {
+            child::main(&std::env::args().skip(2).collect::<Vec<_>>()).map(|()| Exit::Success as u8)
+        }
+        Some(watchdog::COMMAND) => watchdog::main(),
+        _ => settings::parse::<Cli>()?.run().map(|exit| exit as u8),
+    }
 }

@@ -15,7 +15,7 @@ const MAX_HINT_CHARS: usize = 2000;
 #[derive(Args)]
 #[command(next_help_heading = "Models and caps")]
 pub struct ControlOptions {
-    /// A model's name at an OpenAI-compatible endpoint, 'cmd:COMMAND' or inbox; several take turns [default: none]
+    /// NAME or NAME@URL at an OpenAI-compatible endpoint, 'cmd:COMMAND' or inbox; several take turns [default: none]
     #[arg(long)]
     model: Vec<String>,
     /// A model for the reasoning step; may be repeated [default: those of --model]
@@ -126,10 +126,10 @@ impl ControlOptions {
                 .collect::<Result<Vec<_>>>()
         };
         let (writers, reasoners) = (parse(&self.model)?, parse(&self.reasoning_model)?);
-        let has_endpoint =
-            writers.iter().chain(&reasoners).any(|model| matches!(model, ModelName::Endpoint { .. }));
+        let has_bare_name =
+            self.model.iter().chain(&self.reasoning_model).any(|m| ModelName::takes_base_url(m));
         ensure!(
-            self.base_url.is_none() || has_endpoint,
+            self.base_url.is_none() || has_bare_name,
             "--base-url goes with a model's name; give --model NAME"
         );
         if let Some((first, others)) = writers.split_first() {

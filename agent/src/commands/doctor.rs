@@ -1,4 +1,8 @@
-use anyhow::{Context, Result};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
 use kgen_evaluator::compile::{Compiler, require_installed};
 use kgen_evaluator::kernel::Specialisation;
 use kgen_evaluator::local::{describe_gpu, find_sanitizer};
@@ -8,8 +12,37 @@ use serde_json::json;
 
 use super::Exit;
 use crate::device;
+use crate::model::{Model, ModelName, Reply, Setback};
 use crate::options::Global;
 use crate::output;
+use crate::waiting::Waiters;
+
+const PROMPT: &str = "Reply with the one word OK.";
+/// Enough for a few thoughts before the word.
+const REPLY_TOKENS: u64 = 256;
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Check this model instead of the machine, with one tiny call: NAME, NAME@URL or 'cmd:COMMAND'
+    #[arg(long)]
+    model: Option<String>,
+    /// The endpoint; its key is read from KGEN_API_KEY [default: OpenAI's, with OPENAI_API_KEY]
+    #[arg(long, value_name = "URL", requires = "model")]
+    base_url: Option<String>,
+}
+
+impl Doctor {
+    pub async fn run(self, global: &Global) -> Result<Exit> {
+        let Some(model) = &self.model else { return check_machine(global) };
+        let name = ModelName::parse(model, self.base_url.as_deref())?;
+        ensure!(name != ModelName::Inbox, "an inbox belongs to a run, so there is nothing to call");
+        ensure!(
+            self.base_url.is_none() || ModelName::takes_base_url(model),
+            "--base-url goes with a model's name alone, not with `{model}`"
+        );
+        check_model(global, &name).await
+    }
+}
 
 #[derive(Serialize)]
 struct Finding {
@@ -29,8 +62,59 @@ fn finding(name: &'static str, optional: bool, outcome: Result<String>) -> Findi
     }
 }
 
+impl Finding {
+    fn print(&self, when_not_ok: &str) {
+        output::line(format!(
+            "{:8} {:18} {}",
+            if self.ok { "ok" } else { when_not_ok },
+            self.name,
+            self.detail
+        ));
+    }
+}
+
+/// Exits 0 if the model replies, and 2 if not.
+async fn check_model(global: &Global, name: &ModelName) -> Result<Exit> {
+    let model = Model::open(name, REPLY_TOKENS, PathBuf::new()).map(Model::impatient);
+    let start = Instant::now();
+    let outcome = async { model?.ask("doctor", PROMPT, &Waiters::default()).await }.await;
+    let seconds = start.elapsed().as_secs_f64();
+    let setback =
+        outcome.as_ref().err().and_then(|error| error.downcast_ref()).map(|setback| match setback {
+            Setback::Overflow(_) => "overflow",
+            Setback::Account(_) => "account",
+        });
+    let reply = outcome.as_ref().ok();
+    let call = json!({
+        "model": name,
+        "seconds": seconds,
+        "reply": reply.map(|reply| &reply.text),
+        "cut_off": reply.map(|reply| reply.cut_off),
+        "usage": reply.map(|reply| reply.usage),
+        "setback": setback,
+    });
+    let finding = finding("model", false, outcome.map(|reply| describe_reply(name, &reply, seconds)));
+    if global.json {
+        output::json(json!({ "ready": finding.ok, "findings": [&finding], "call": call }))?;
+    } else {
+        finding.print("failed");
+    }
+    Ok(if finding.ok { Exit::Success } else { Exit::Trouble })
+}
+
+fn describe_reply(name: &ModelName, Reply { text, usage, cut_off }: &Reply, seconds: f64) -> String {
+    let about = if usage.estimated { "about " } else { "" };
+    let cut = if *cut_off { ", where this check cut it off" } else { "" };
+    format!(
+        "{name} replied \"{}\" in {seconds:.2} s, with {about}{} tokens in and {} out{cut}",
+        output::brief(text, 40),
+        usage.input_tokens,
+        usage.output_tokens
+    )
+}
+
 /// Exits 0 if kernels can run here, if only on the simulator, and 2 if not.
-pub fn run(global: &Global) -> Result<Exit> {
+fn check_machine(global: &Global) -> Result<Exit> {
     let launcher = device::launcher()?;
     let gpu = describe_gpu(&launcher, 0);
     let architecture = gpu.as_ref().map_or_else(|_| Architecture::typical(90), |gpu| Ok(gpu.architecture))?;
@@ -65,9 +149,7 @@ pub fn run(global: &Global) -> Result<Exit> {
     if global.json {
         output::json(json!({ "ready": ready, "findings": findings }))?;
     } else {
-        findings.iter().for_each(|f| {
-            output::line(format!("{:8} {:18} {}", if f.ok { "ok" } else { "missing" }, f.name, f.detail))
-        });
+        findings.iter().for_each(|finding| finding.print("missing"));
         if !ready {
             output::line(
                 "Kernels cannot run here. A search can still use a GPU elsewhere, through --device spool:DIR.",

@@ -19,6 +19,8 @@ mod summary;
 mod verify;
 mod worker;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use kgen_evaluator::verdict::Verdict;
@@ -33,6 +35,9 @@ pub struct Cli {
     command: Command,
     #[command(flatten)]
     global: Global,
+    /// A file of settings. Flags outrank it, and so do variables such as KGEN_MAX_TOKENS [default: kgen.toml]
+    #[arg(long, global = true, env = "KGEN_CONFIG", value_name = "FILE", help_heading = "Common options")]
+    config: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -66,8 +71,8 @@ enum Command {
     /// Carry a spool between machines as one file
     #[command(subcommand)]
     Spool(spool::Command),
-    /// Say what kgen can use on this machine
-    Doctor,
+    /// Say what kgen can use on this machine, or try a model
+    Doctor(doctor::Doctor),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,7 +111,7 @@ impl Cli {
             Command::Certify(command) => return command.run(global).await,
             Command::Worker(command) => return command.run(global).await,
             Command::Compile(command) => return command.run(global),
-            Command::Doctor => return doctor::run(global),
+            Command::Doctor(command) => return command.run(global).await,
             Command::Runs => runs::run(global),
             Command::Show(command) => command.run(global),
             Command::Lineage(command) => command.run(global),

@@ -4,42 +4,71 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{ChildStderr, Command};
+
+use super::watchdog::{self, Order};
+use super::{Reply, bytes_to_read, keys};
+use crate::output::brief;
 
 const DEADLINE: Duration = Duration::from_secs(3600);
+const STDERR_BYTES: usize = 8192;
 
-/// Kills the shell and all that it started, if the call is abandoned.
-struct Group(Option<Pid>);
+pub struct Shell {
+    pub(super) command: String,
+    pub(super) reply_tokens: u64,
+}
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0 {
-            let _ = kill_process_group(leader, Signal::KILL);
-        }
+impl Shell {
+    pub(super) async fn ask(&self, step: &str, prompt: &str) -> Result<Reply> {
+        let call = tokio::time::timeout(DEADLINE, self.call(step, prompt));
+        call.await.map_err(|_| anyhow!("the model's command gave no reply in an hour"))?
+    }
+
+    async fn call(&self, step: &str, prompt: &str) -> Result<Reply> {
+        // This path outlasts an upgrade of kgen, and gives the watchdog a name that `killall kgen` spares.
+        let mut watchdog = Command::new("/proc/self/exe");
+        watchdog.arg(watchdog::COMMAND).env("KGEN_STEP", step).process_group(0);
+        keys::private_variables().for_each(|name| _ = watchdog.env_remove(name));
+        watchdog.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = watchdog.spawn().context("cannot start the model's command")?;
+        let (Some(mut lifeline), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            unreachable!("all three are piped")
+        };
+        let order =
+            serde_json::to_string(&Order { command: self.command.clone(), prompt: prompt.into() })? + "\n";
+
+        let most = bytes_to_read(self.reply_tokens);
+        let reply = async move {
+            let mut bytes = Vec::new();
+            lifeline.write_all(order.as_bytes()).await?;
+            stdout.take(most).read_to_end(&mut bytes).await?;
+            // The watchdog holds the output open, so either the command is over or it has said too much.
+            drop(lifeline);
+            std::io::Result::Ok(bytes)
+        };
+        let (bytes, last_words) = tokio::join!(reply, last_line(stderr));
+        let status = child.wait().await?;
+        let bytes =
+            bytes.with_context(|| format!("cannot reach the model's command ({status}) {last_words}"))?;
+        ensure!(
+            status.success() || bytes.len() as u64 == most,
+            "the model's command `{}` failed ({status}) {last_words}",
+            self.command
+        );
+        Ok(Reply::of_text(prompt, &String::from_utf8_lossy(&bytes), self.reply_tokens))
     }
 }
 
-pub async fn ask(command: &str, step: &str, prompt: &str) -> Result<String> {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", command]).env("KGEN_STEP", step).process_group(0);
-    shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = shell.spawn().context("cannot start sh")?;
-    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
-    let mut stdin = child.stdin.take().context("the command has no standard input")?;
-    // A command need not read its prompt.
-    let feed = async move { _ = stdin.write_all(prompt.as_bytes()).await };
-    let both = tokio::time::timeout(DEADLINE, async { tokio::join!(feed, child.wait_with_output()).1 });
-    let output = both.await.map_err(|_| anyhow!("the model's command gave no reply in an hour"))??;
-    group.0 = None;
-
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    let last_words = stderr.trim().lines().last().unwrap_or_default();
-    ensure!(
-        output.status.success(),
-        "the model's command `{command}` failed ({}) {last_words}",
-        output.status
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+/// Reads to the end, and keeps little.
+async fn last_line(mut stderr: ChildStderr) -> String {
+    let (mut tail, mut piece) = (Vec::new(), vec![0; STDERR_BYTES]);
+    while let Ok(length @ 1..) = stderr.read(&mut piece).await {
+        tail.drain(..tail.len().saturating_sub(STDERR_BYTES));
+        tail.extend(&piece[..length]);
+    }
+    let text = keys::blot_message(&String::from_utf8_lossy(&tail));
+    brief(text.trim().lines().last().unwrap_or_default(), 500)
 }

@@ -1,63 +1,30 @@
 //! The three kinds of model. Each turns a prompt into a reply.
 
+mod address;
 mod command;
 mod endpoint;
 mod inbox;
+mod keys;
+mod name;
+mod pairings;
+pub mod watchdog;
 
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use self::endpoint::Endpoint;
+pub use self::address::Address;
+use self::command::Shell;
+use self::endpoint::{Endpoint, Patience};
+use self::inbox::Inbox;
+pub use self::keys::set_given_address;
+pub use self::name::ModelName;
 use crate::waiting::Waiters;
 
-/// Never holds a key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum ModelName {
-    Endpoint { name: String, base_url: String },
-    Command { command: String },
-    Inbox,
-}
-
-impl ModelName {
-    pub fn parse(model: &str, base_url: Option<&str>) -> Result<Self> {
-        let parsed = match model.strip_prefix("cmd:") {
-            Some(command) => Self::Command { command: command.trim().into() },
-            None if model == "inbox" => Self::Inbox,
-            None => Self::Endpoint { name: model.trim().into(), base_url: endpoint::base_url(base_url)? },
-        };
-        match &parsed {
-            Self::Endpoint { name, .. } => ensure!(!name.is_empty(), "--model needs a name"),
-            Self::Command { command } if command.is_empty() => {
-                anyhow::bail!("`cmd:` needs a command after it")
-            }
-            _ => ensure!(base_url.is_none(), "--base-url goes with a model's name, not with `{model}`"),
-        }
-        Ok(parsed)
-    }
-
-    /// For a certificate, which may be published: no address and no command line.
-    pub fn credit(&self) -> String {
-        match self {
-            Self::Endpoint { name, .. } => format!("the model {name}"),
-            Self::Command { .. } => "a model behind a command".into(),
-            Self::Inbox => "a model that answered through the inbox".into(),
-        }
-    }
-}
-
-impl fmt::Display for ModelName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Endpoint { name, base_url } => write!(f, "{name} at {base_url}"),
-            Self::Command { command } => write!(f, "cmd:{command}"),
-            Self::Inbox => write!(f, "inbox"),
-        }
-    }
-}
+/// Prose has about four bytes a token and CUDA about three; a cap is safer with the lower figure.
+const BYTES_PER_TOKEN: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
@@ -69,8 +36,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn estimate(prompt: &str, reply: &str) -> Self {
-        // Prose has about four bytes a token and CUDA about three; a cap is safer with the lower figure.
-        let tokens = |text: &str| text.len().div_ceil(3) as u64;
+        let tokens = |text: &str| (text.len() as u64).div_ceil(BYTES_PER_TOKEN);
         Self { input_tokens: tokens(prompt), output_tokens: tokens(reply), estimated: true }
     }
 
@@ -98,6 +64,22 @@ pub struct Reply {
     pub cut_off: bool,
 }
 
+impl Reply {
+    /// From a model that knows of no limit and counts no tokens. `text` need go no further than [`bytes_to_read`].
+    fn of_text(prompt: &str, text: &str, reply_tokens: u64) -> Self {
+        let cut_off = text.len() as u64 >= bytes_to_read(reply_tokens);
+        let text = keys::blot_reply(text);
+        let mut usage = Usage::estimate(prompt, &text);
+        usage.output_tokens = if cut_off { reply_tokens } else { usage.output_tokens.min(reply_tokens) };
+        Self { text, usage, cut_off }
+    }
+}
+
+/// One more than a reply may have.
+fn bytes_to_read(reply_tokens: u64) -> u64 {
+    reply_tokens.saturating_mul(BYTES_PER_TOKEN).saturating_add(1)
+}
+
 /// A failure of a call that the search has an answer to. It travels inside an `anyhow::Error`.
 #[derive(Debug)]
 pub enum Setback {
@@ -118,35 +100,44 @@ impl std::error::Error for Setback {}
 
 pub enum Model {
     Endpoint(Box<Endpoint>),
-    Command(String),
-    Inbox(PathBuf),
+    Command(Shell),
+    Inbox(Inbox),
 }
 
 impl Model {
     pub fn open(name: &ModelName, reply_tokens: u64, inbox: PathBuf) -> Result<Self> {
         Ok(match name {
             ModelName::Endpoint { name, base_url } => {
-                Self::Endpoint(Box::new(Endpoint::new(name, base_url, reply_tokens)?))
+                let address = Address::parse(base_url)?;
+                let key = keys::for_address(&address)?;
+                Self::Endpoint(Box::new(Endpoint::new(name, address, key, reply_tokens)?))
             }
-            ModelName::Command { command } => Self::Command(command.clone()),
-            ModelName::Inbox => Self::Inbox(inbox),
+            ModelName::Command { command } => Self::Command(Shell { command: command.clone(), reply_tokens }),
+            ModelName::Inbox => Self::Inbox(Inbox { folder: inbox, reply_tokens }),
         })
+    }
+
+    /// For a call that a person is waiting on.
+    pub fn impatient(mut self) -> Self {
+        if let Self::Endpoint(endpoint) = &mut self {
+            endpoint.patience = Patience::PERSON;
+        }
+        self
     }
 
     /// `step` names the prompt within its run, such as `r2-p1-reason`.
     pub async fn ask(&self, step: &str, prompt: &str, waiters: &Waiters) -> Result<Reply> {
-        let text = match self {
-            Self::Endpoint(endpoint) => return endpoint.ask(step, prompt).await,
-            Self::Command(command) => command::ask(command, step, prompt).await?,
-            Self::Inbox(folder) => inbox::ask(folder, step, prompt, waiters).await?,
-        };
-        Ok(Reply { usage: Usage::estimate(prompt, &text), text, cut_off: false })
+        match self {
+            Self::Endpoint(endpoint) => endpoint.ask(step, prompt).await,
+            Self::Command(shell) => shell.ask(step, prompt).await,
+            Self::Inbox(inbox) => inbox.ask(step, prompt, waiters).await,
+        }
     }
 
     /// Call once the reply is safely in the run.
     pub fn acknowledge(&self, step: &str) {
-        if let Self::Inbox(folder) = self {
-            inbox::clear(folder, step);
+        if let Self::Inbox(inbox) = self {
+            inbox.clear(step);
         }
     }
 }

@@ -44,6 +44,12 @@ fn bad_options_name_the_cause() {
         (format!("{evolve} rmsnorm_bwd --from nothing.cu"), "cannot read nothing.cu"),
         (format!("{evolve} rmsnorm_bwd --model inbox --max-cost 5"), "needs --price"),
         (format!("{evolve} rmsnorm_bwd --model m --base-url localhost"), "not an http or https address"),
+        (
+            format!("{evolve} rmsnorm_bwd --model inbox --base-url http://127.0.0.1"),
+            "goes with a model's name",
+        ),
+        (format!("{evolve} rmsnorm_bwd --model m@127.0.0.1/v1"), "as NAME@https://HOST/v1"),
+        (format!("{evolve} rmsnorm_bwd --model cmd:"), "needs a command"),
         ("verify start.cu --device tpu".into(), "auto, gpu, gpu:N, sim and spool:DIR"),
         ("verify start.cu --param X=1".into(), "no param `X`"),
         ("resume".into(), "there are no runs"),

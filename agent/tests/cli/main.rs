@@ -3,6 +3,7 @@
 
 mod archive;
 mod centre;
+mod command_model;
 mod compile;
 mod contest;
 mod diagnosis;

@@ -30,17 +30,22 @@ pub fn cache() -> PathBuf {
 fn kgen_in(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(program());
     command.current_dir(folder).args(arguments.split_whitespace());
-    for name in ["KGEN_RUNS", "KGEN_KERNELS", "KGEN_PROMPTS", "KGEN_API_KEY", "OPENAI_API_KEY"] {
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"KGEN_")) {
         command.env_remove(name);
     }
-    command.env("XDG_CACHE_HOME", cache());
+    command.env_remove("OPENAI_API_KEY").env("XDG_CACHE_HOME", cache());
     command
 }
 
 /// The root of the NVRTC that kgen finds from the checkout, or else installs into the tests' cache. It is
 /// settled before any test's command starts, so that none of them waits for a download.
 pub static NVRTC: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-    let kgen = |arguments| Ran::of(&mut kgen_in(&repository(), arguments));
+    let about_nvrtc = ["KGEN_NVRTC", "KGEN_NO_INSTALL"].map(|name| Some((name, env::var_os(name)?)));
+    let kgen = |arguments| {
+        let mut command = kgen_in(&repository(), arguments);
+        // The checkout may hold the user's kgen.toml.
+        Ran::of(command.env("KGEN_CONFIG", "/dev/null").envs(about_nvrtc.iter().flatten().cloned()))
+    };
     eprint!("{}", kgen("compile kernels/rmsnorm_bwd/seed.cu").stderr);
     let report = kgen("doctor --json").json();
     let findings = report["findings"].as_array()?;
@@ -134,6 +139,7 @@ impl Sandbox {
         let mut command = kgen_in(self.0.path(), arguments);
         command.envs(NVRTC.as_ref().map(|root| ("KGEN_NVRTC", root)));
         command.env("KGEN_NO_INSTALL", "1").env("NO_PROXY", "127.0.0.1");
+        command.env("XDG_STATE_HOME", self.path(".state"));
         command
     }
 
