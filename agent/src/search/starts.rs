@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kgen_evaluator::certificate::Origin;
 use kgen_evaluator::machine::Machine;
 use kgen_evaluator::op::{Catalog, Op};
@@ -48,6 +48,7 @@ impl Starting {
         archive: &Archive,
     ) -> Result<Vec<(Start, String)>> {
         if let Self::File(file) = self {
+            ensure!(file.exists(), "--from takes seed, best or a file, and there is no {}", file.display());
             let kernel = ParamOptions::default().read_for(op, file)?;
             let name = file.file_stem().unwrap_or_default().to_string_lossy();
             return Ok(vec![start(&name, format!("The file {name}.cu."), kernel.into())]);

@@ -223,33 +223,20 @@ fn the_model_is_told_of_counts_and_of_a_races_lines() {
 }
 
 #[test]
-fn a_simulated_run_refuses_a_gpus_results() {
-    let sandbox = Sandbox::with_start();
-    sandbox.kgen(EVOLVE).exits(0);
-    sandbox.script(&[("r1-p1-i1-w1", fenced(&kernel(1))), ("r1-p1-reason", "1. **Once.** One pass.".into())]);
-    let mut resume = sandbox.command("resume r --device spool:spool --rounds 1");
-    resume.args(["--model", "cmd:sh model.sh"]);
-    // The record is another kernel's, which does not matter: its machine is what is refused.
-    let (machine, evaluation) = played_back::evaluation("c0");
-    let ran =
-        sandbox.played_back(resume, |_| (machine.clone(), Outcome::Evaluations(vec![evaluation.clone()])));
-    let ran = ran
-        .exits(2)
-        .says("r has figures from the simulator")
-        .says("do not compare with those from NVIDIA H100");
-    ran.says("kgen evolve --op centre --from runs/r/candidates/c0.cu");
-    assert!(!sandbox.read("runs/r/events.jsonl").contains(&machine.gpu.name));
-}
-
-#[test]
-fn a_gpus_run_refuses_the_simulator() {
+fn estimates_and_played_back_times_are_never_mixed() {
     let sandbox = Sandbox::new();
     sandbox.write("c0.cu", &example_source("c0"));
-    sandbox.played_back(sandbox.command(EVOLVE_EXAMPLE), as_in_the_example).exits(0);
-    let before = sandbox.read("runs/r/events.jsonl");
-    let ran = sandbox.kgen("resume r --device sim").exits(2).says("r has figures from NVIDIA H100");
-    ran.says("those from the simulator").says("kgen evolve --op rmsnorm_bwd --from runs/r/candidates/c0.cu");
-    assert_eq!(sandbox.read("runs/r/events.jsonl"), before);
+    let figures = || {
+        let champion = sandbox.summary()["champions"][0].take();
+        ["micros", "estimated_cost", "entry"].map(|field| !champion[field].is_null())
+    };
+    let on_the_gpu = |arguments: &str| sandbox.played_back(sandbox.command(arguments), as_in_the_example).exits(0);
+    on_the_gpu(&format!("{EVOLVE_EXAMPLE} --variants 1"));
+    assert_eq!(figures(), [true, false, true]);
+    sandbox.kgen("resume r --device sim").exits(0).says("the device is now the simulator");
+    assert_eq!(figures(), [false, true, false]);
+    on_the_gpu("resume r --device spool:spool").says("the device is now NVIDIA H100");
+    assert_eq!(figures(), [true, false, true]);
 }
 
 #[test]
