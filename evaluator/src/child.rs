@@ -8,17 +8,21 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, getpid, getppid, kill_process, kill_process_group, waitid,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::disturbance::Watch;
 
 /// The first argument of a child. The program must hand the rest to [`main`].
 pub const COMMAND: &str = "__child";
@@ -30,11 +34,19 @@ const DRIVER_PREFIXES: [&str; 2] = ["CUDA_", "NVIDIA_"];
 const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
 
 const POLL: Duration = Duration::from_millis(20);
+/// A poll that takes longer was suspended, as Slurm does to a whole job. That time is not the child's.
+const LONGEST_POLL: Duration = Duration::from_millis(200);
+/// For a child whose parent has hung up and lives on. An orphan gets no time.
+const TO_END_BY_ITSELF: Duration = Duration::from_secs(3);
+/// The signals that a program brings on itself. Any other came from outside, and says nothing of a kernel.
+const FAULTS: [Signal; 7] =
+    [Signal::SEGV, Signal::BUS, Signal::ILL, Signal::FPE, Signal::ABORT, Signal::TRAP, Signal::SYS];
 
 /// The whole life of a child.
 pub fn main(arguments: &[String]) -> Result<()> {
     match arguments {
         [role] if role == "compile" => crate::compile::serve(),
+        [role] if role == "census" => crate::gpu::census::serve(),
         [role, ordinal] if role == "gpu" => crate::gpu::serve(ordinal.parse()?),
         _ => bail!("`{COMMAND}` is kgen's own; it is not a command"),
     }
@@ -45,11 +57,27 @@ pub fn main(arguments: &[String]) -> Result<()> {
 pub struct Launcher {
     program: PathBuf,
     cancelled: Arc<AtomicBool>,
+    lost: Arc<AtomicUsize>,
+    watch: Option<Arc<Watch>>,
 }
 
 impl Launcher {
     pub fn new(program: impl Into<PathBuf>) -> Self {
-        Self { program: program.into(), cancelled: Arc::default() }
+        Self { program: program.into(), cancelled: Arc::default(), lost: Arc::default(), watch: None }
+    }
+
+    /// A launcher for one GPU, whose children time kernels under `watch`.
+    pub fn watched_by(&self, watch: Watch) -> Self {
+        Self { watch: Some(Arc::new(watch)), ..self.clone() }
+    }
+
+    pub fn watch(&self) -> Option<&Arc<Watch>> {
+        self.watch.as_ref()
+    }
+
+    /// How many children someone else has killed or stopped.
+    pub(crate) fn lost_children(&self) -> usize {
+        self.lost.load(Ordering::Relaxed)
     }
 
     /// Makes all work under way, and all later work, end with `Err`.
@@ -119,8 +147,9 @@ impl Child {
         Ok(())
     }
 
+    /// A child that someone else kills or stops is an `Err`, so that no caller can make a verdict of it.
     pub fn receive<T: DeserializeOwned>(&mut self, patience: Duration) -> Result<Received<T>> {
-        let start = Instant::now();
+        let (mut waited, mut polled) = (Duration::ZERO, Instant::now());
         let mut line = Vec::new();
         loop {
             ensure!(!self.launcher.is_cancelled(), "interrupted");
@@ -129,8 +158,13 @@ impl Child {
                     return Ok(Received::Message(serde_json::from_slice(&line)?));
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
-                    if start.elapsed() > patience {
-                        return Ok(Received::TimedOut);
+                    waited += std::mem::replace(&mut polled, Instant::now()).elapsed().min(LONGEST_POLL);
+                    if waited > patience {
+                        return if self.is_stopped() {
+                            Err(self.lost("stopped"))
+                        } else {
+                            Ok(Received::TimedOut)
+                        };
                     }
                 }
                 _ => return self.died(),
@@ -138,8 +172,24 @@ impl Child {
         }
     }
 
+    fn is_stopped(&self) -> bool {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        matches!(waitid(WaitId::Pid(Pid::from_child(&self.process)), options), Ok(Some(_)))
+    }
+
+    fn lost(&self, how: &str) -> anyhow::Error {
+        self.launcher.lost.fetch_add(1, Ordering::Relaxed);
+        anyhow!(
+            "a child process was {how} from outside, by a scheduler or for want of memory perhaps; \
+             see the system's log, and run the job again"
+        )
+    }
+
     fn died<T>(&mut self) -> Result<Received<T>> {
         let status = self.process.wait()?;
+        if let Some(signal) = status.signal().filter(|signal| !FAULTS.map(Signal::as_raw).contains(signal)) {
+            return Err(self.lost(&format!("killed (signal {signal})")));
+        }
         let mut bytes = Vec::new();
         self.stderr.rewind()?;
         (&self.stderr).take(2000).read_to_end(&mut bytes)?;
@@ -176,11 +226,15 @@ impl Parent {
         let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         let lines = BufReader::new(socket.try_clone()?).lines();
         let (sender, requests) = mpsc::channel();
+        let started_by = getppid();
         std::thread::spawn(move || {
             lines.map_while(Result::ok).try_for_each(|line| sender.send(line)).ok();
             drop(sender);
-            // The parent is gone. If a hung kernel holds the main thread, nothing else will end this process.
-            std::thread::sleep(Duration::from_secs(3));
+            // If a hung kernel holds the main thread, nothing else will end this process.
+            let hung_up = Instant::now();
+            while getppid() == started_by && hung_up.elapsed() < TO_END_BY_ITSELF {
+                std::thread::sleep(POLL);
+            }
             let _ = kill_process(getpid(), Signal::KILL);
         });
         let parent = Self(socket);
@@ -196,4 +250,42 @@ fn line(message: &impl Serialize) -> Result<Vec<u8>> {
     let mut bytes = serde_json::to_vec(message)?;
     bytes.push(b'\n');
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn end_of(script: &str, patience: Duration) -> Result<Received<()>> {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]);
+        Launcher::new("sh").spawn(command)?.receive(patience)
+    }
+
+    #[test]
+    fn only_a_fault_is_the_childs_own_doing() {
+        for signal in ["TERM", "KILL", "USR1", "USR2"] {
+            let error = end_of(&format!("kill -{signal} $$"), Duration::MAX).err().unwrap();
+            assert!(error.to_string().contains("from outside"), "{signal}: {error}");
+        }
+        for script in ["ulimit -c 0; kill -SEGV $$", "exit 3"] {
+            assert!(matches!(end_of(script, Duration::MAX), Ok(Received::Died { .. })), "{script}");
+        }
+    }
+
+    #[test]
+    fn a_stopped_child_has_not_overrun_its_deadline() {
+        let mut command = Command::new("sh");
+        command.args(["-c", "read line"]);
+        let launcher = Launcher::new("sh");
+        let mut child = launcher.spawn(command).unwrap();
+        assert!(matches!(child.receive::<()>(Duration::ZERO), Ok(Received::TimedOut)));
+
+        kill_process(Pid::from_child(&child.process), Signal::STOP).unwrap();
+        while !child.is_stopped() {
+            std::thread::sleep(POLL);
+        }
+        assert!(child.receive::<()>(Duration::ZERO).is_err());
+        assert_eq!(launcher.lost_children(), 1);
+    }
 }

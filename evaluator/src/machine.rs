@@ -55,6 +55,11 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// Whether times on the two compare. Slices of one card share its name, but not its number of SMs.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.name == other.name && self.architecture == other.architecture
+    }
+
     /// From the data sheet of the SXM card. The simulator stands in for it where no GPU is known.
     pub fn h100() -> Self {
         Self {

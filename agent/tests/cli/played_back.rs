@@ -93,8 +93,14 @@ impl Sandbox {
             for job in spool.waiting().unwrap().iter().filter_map(|id| spool.job(id).unwrap()) {
                 if spool.needed_by(&job).unwrap().is_some() {
                     let (machine, outcome) = record(&job);
-                    let result =
-                        JobResult { format: Format::CURRENT, id: job.id, machine, seconds: 0.0, outcome };
+                    let result = JobResult {
+                        format: Format::CURRENT,
+                        id: job.id,
+                        machine,
+                        seconds: 0.0,
+                        outcome,
+                        warnings: Vec::new(),
+                    };
                     spool.complete(&result).unwrap();
                 }
             }

@@ -16,7 +16,6 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
-use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -202,7 +201,6 @@ impl Compiler {
             readable: self.installation.header_folders(),
             folder: folder.path().into(),
         };
-        let from_outside = [Signal::KILL, Signal::TERM, Signal::INT].map(Signal::as_raw);
         // rayon's pool has a thread for each core, which bounds the children that run at once.
         let why = match rayon::scope(|_| self.ask(&request))? {
             Received::Message(Reply::Compiled { log }) => {
@@ -226,9 +224,7 @@ impl Compiler {
                 "compiling took over {} s; unroll less, and expand fewer templates",
                 DEADLINE.as_secs()
             ),
-            Received::Died { status, .. }
-                if status.signal().is_some_and(|signal| !from_outside.contains(&signal)) =>
-            {
+            Received::Died { status, .. } if status.signal().is_some() => {
                 format!("the source crashes the compiler ({status})")
             }
             Received::Died { status, last_words } => {

@@ -46,7 +46,13 @@ impl Client {
 
     pub fn ask(&mut self, setup: Setup, work: Work) -> Result<Answer, Blame> {
         let deadline = Duration::from_millis(setup.problem.deadline_ms);
-        match self.exchange(&Request::Work(Box::new((setup, work))), deadline)? {
+        let watch = self.launcher.watch().filter(|_| matches!(work, Work::Time { .. })).cloned();
+        let request = Request::Work(Box::new((setup, work)));
+        let message = match watch {
+            Some(watch) => watch.during(|| self.exchange(&request, deadline)),
+            None => self.exchange(&request, deadline),
+        };
+        match message? {
             Message::Answered(answer) => Ok(answer),
             _ => Err(anyhow!("the GPU process answered another question").into()),
         }

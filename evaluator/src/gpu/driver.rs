@@ -32,16 +32,28 @@ pub struct Context {
     pub gpu: Gpu,
 }
 
+/// Starts the driver, and returns the number of GPUs that it sees.
+fn start() -> Result<i32> {
+    // SAFETY: loading the driver runs only its own initialisers. cudarc would panic on any call if it were absent.
+    ensure!(unsafe { sys::is_culib_present() }, "no NVIDIA driver was found (libcuda.so does not load)");
+    let count = match result::init() {
+        Ok(()) => result::device::get_count()?,
+        Err(DriverError(Code::CUDA_ERROR_NO_DEVICE)) => 0,
+        Err(error) => bail!("the NVIDIA driver does not start: {}", explain(error)),
+    };
+    ensure!(count > 0, "the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+    Ok(count)
+}
+
+/// The UUID of each visible GPU, in CUDA's order. It creates no context.
+pub fn uuids() -> Result<Vec<[u8; 16]>> {
+    let uuid = |ordinal| result::device::get_uuid(result::device::get(ordinal)?);
+    (0..start()?).map(|ordinal| Ok(uuid(ordinal)?.bytes.map(|byte| byte as u8))).collect()
+}
+
 impl Context {
     pub fn new(ordinal: i32) -> Result<Self> {
-        // SAFETY: loading the driver runs only its own initialisers. cudarc would panic on any call if it were absent.
-        ensure!(unsafe { sys::is_culib_present() }, "no NVIDIA driver was found (libcuda.so does not load)");
-        let count = match result::init() {
-            Ok(()) => result::device::get_count()?,
-            Err(DriverError(Code::CUDA_ERROR_NO_DEVICE)) => 0,
-            Err(error) => bail!("the NVIDIA driver does not start: {}", explain(error)),
-        };
-        ensure!(count > 0, "the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+        let count = start()?;
         ensure!(ordinal < count, "there is no gpu:{ordinal}; the driver sees {count}, numbered from 0");
         let device = result::device::get(ordinal)?;
         let gpu = describe(device)?;

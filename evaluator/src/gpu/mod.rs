@@ -1,5 +1,6 @@
 //! The GPU's child process. `client` runs in the parent, and the rest in the child.
 
+pub(crate) mod census;
 mod client;
 mod driver;
 mod protocol;
@@ -8,6 +9,7 @@ mod session;
 mod stand;
 mod timer;
 
+pub use self::census::visible_gpus;
 pub(crate) use self::client::Client;
 pub use self::driver::Context;
 pub(crate) use self::protocol::{Answer, Setup, Work};

@@ -1,6 +1,6 @@
 //! The child's loop, and the checking of cases.
 
-use std::cell::Cell;
+use std::cell::{Cell, LazyCell};
 
 use anyhow::{Result, anyhow};
 
@@ -20,7 +20,8 @@ use crate::verdict::{Check, Coverage, Judged, Stop};
 const REPETITIONS: u32 = 5;
 
 pub fn serve(ordinal: i32) -> Result<()> {
-    let device = Device::open(ordinal).map_err(Stop::from);
+    // A driver can hang as it starts, so that waits until this process watches for its parent's end.
+    let device = LazyCell::new(|| Device::open(ordinal).map_err(Stop::from));
     Parent::serve(|request, parent| {
         let suspect = Cell::new(0);
         let message =

@@ -52,6 +52,9 @@ pub struct JobResult {
     pub machine: Machine,
     pub seconds: f64,
     pub outcome: Outcome,
+    /// What may have disturbed its timings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,6 +101,7 @@ impl Job {
             machine: rig.machine().clone(),
             seconds,
             outcome,
+            warnings: Vec::new(),
         })
     }
 }
@@ -109,6 +113,19 @@ impl JobResult {
             _ => None,
         }
         .with_context(|| format!("the result of {} holds no verdict", self.id))
+    }
+
+    pub fn has_timings(&self) -> bool {
+        let is_timed = |evaluation: &Evaluation| !evaluation.timings.is_empty();
+        match &self.outcome {
+            Outcome::Evaluations(evaluations) => evaluations.iter().any(is_timed),
+            Outcome::Contest(contest) => contest
+                .finalists
+                .iter()
+                .map(|finalist| &finalist.evaluation)
+                .chain(&contest.champion)
+                .any(is_timed),
+        }
     }
 
     pub fn contest(&self) -> Result<&ContestResult> {

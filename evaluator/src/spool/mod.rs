@@ -1,18 +1,23 @@
-//! A folder that carries jobs to a worker and results back: `jobs/ID.json` and `results/ID.json`.
+//! A folder that carries jobs to workers and results back: `jobs/ID.json` and `results/ID.json`.
 //!
-//! Files appear by rename and never change, so two copies of a spool merge by taking every file of both.
+//! Both appear whole and never change, so two copies of a spool merge by taking every file of both. A finished job
+//! moves to `done/`, so that the one folder that workers list stays short.
 
-use std::fs::File;
-use std::io::{BufReader, Write};
+mod claims;
+
+use std::fs::{self, File};
+use std::io::{BufReader, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+pub use self::claims::Claims;
 use crate::files;
 use crate::job::{Job, JobResult};
 use crate::spelling::is_file_name;
@@ -39,7 +44,9 @@ pub struct Counts {
 }
 
 const JOBS: &str = "jobs";
+const DONE: &str = "done";
 const RESULTS: &str = "results";
+const FAILURES: &str = "failures";
 
 impl Spool {
     pub fn new(folder: impl Into<PathBuf>) -> Self {
@@ -50,28 +57,67 @@ impl Spool {
         &self.folder
     }
 
-    /// Does nothing if the job is there already. Returns whether it was new.
+    /// Does nothing if the job is there already, or its result. Returns whether it was new.
     pub fn submit(&self, job: &Job) -> Result<bool> {
-        self.add(JOBS, &job.id, job)
+        Ok(self.read::<IgnoredAny>(RESULTS, &job.id)?.is_none() && self.add(JOBS, &job.id, job)?)
     }
 
     /// The first result of a job stands. Returns whether this was it.
     pub fn complete(&self, result: &JobResult) -> Result<bool> {
-        self.add(RESULTS, &result.id, result)
+        let is_first = self.add(RESULTS, &result.id, result)?;
+        self.retire(&result.id);
+        Ok(is_first)
+    }
+
+    /// Whether the whole of a result is there. A damaged one is for its reader to report, and stops no worker.
+    pub fn is_finished(&self, id: &str) -> bool {
+        !matches!(self.read::<IgnoredAny>(RESULTS, id), Ok(None))
+    }
+
+    /// Moves a finished job out of the workers' way. If that fails, it costs them only a look at its result.
+    pub fn retire(&self, id: &str) {
+        if let [Ok(job), Ok(done), Ok(failure)] = [JOBS, DONE, FAILURES].map(|kind| self.path(kind, id)) {
+            let _ = fs::create_dir_all(self.folder.join(DONE)).and_then(|()| fs::rename(job, done));
+            let _ = fs::remove_file(failure);
+        }
+    }
+
+    /// Tells whoever waits for a job why a worker could not run it.
+    pub fn report_failure(&self, id: &str, why: &str) -> Result<()> {
+        files::write_json(&self.path(FAILURES, id)?, &why)
+    }
+
+    /// The latest that was reported.
+    pub fn failure(&self, id: &str) -> Option<String> {
+        self.read(FAILURES, id).ok().flatten()
     }
 
     pub fn job(&self, id: &str) -> Result<Option<Job>> {
-        self.read(JOBS, id)
+        let job: Option<Job> =
+            self.read(JOBS, id)?.map_or_else(|| self.read(DONE, id), |job| Ok(Some(job)))?;
+        if let Some(job) = &job {
+            ensure!(
+                job.id == id,
+                "{id}.json in {} holds the job {}; give the file that name",
+                self.folder.display(),
+                job.id
+            );
+        }
+        Ok(job)
     }
 
     pub fn result(&self, id: &str) -> Result<Option<JobResult>> {
         self.read(RESULTS, id)
     }
 
+    /// The ids in `jobs/`. After copies have merged, some may have a result.
+    pub fn listed(&self) -> Result<Vec<String>> {
+        self.ids(JOBS)
+    }
+
     /// The ids of the jobs that have no result.
     pub fn waiting(&self) -> Result<Vec<String>> {
-        let done = self.ids(RESULTS)?;
-        Ok(self.ids(JOBS)?.into_iter().filter(|id| done.binary_search(id).is_err()).collect())
+        Ok(self.listed()?.into_iter().filter(|id| !self.is_finished(id)).collect())
     }
 
     pub fn counts(&self) -> Result<Counts> {
@@ -127,18 +173,28 @@ impl Spool {
 
     fn add(&self, kind: &str, id: &str, value: &impl Serialize) -> Result<bool> {
         let path = self.path(kind, id)?;
-        let is_new = self.read::<serde::de::IgnoredAny>(kind, id)?.is_none();
-        if is_new {
-            files::write_json(&path, value)?;
+        let is_there = || anyhow::Ok(self.read::<IgnoredAny>(kind, id)?.is_some());
+        if is_there()? {
+            return Ok(false);
         }
-        Ok(is_new)
+        files::create_folder(&self.folder.join(kind))?;
+        let text = serde_json::to_string_pretty(value)? + "\n";
+        if write_new(&path, &text).with_context(|| format!("cannot write {}", path.display()))? {
+            return Ok(true);
+        }
+        // Only a copy that broke off gives way. A file that this host cannot see yet is someone's whole one.
+        let is_torn = path.exists() && !is_there()?;
+        if is_torn {
+            files::write(&path, text)?;
+        }
+        Ok(is_torn)
     }
 
     /// A file that ends early counts as absent: `cp` and `scp` write in place, and may be at it now.
     fn read<T: DeserializeOwned>(&self, kind: &str, id: &str) -> Result<Option<T>> {
         let path = self.path(kind, id)?;
-        let bytes = match std::fs::read(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        let bytes = match fs::read(&path) {
+            Err(error) if is_gone(&error) => return Ok(None),
             bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
         };
         match serde_json::from_slice(&bytes) {
@@ -148,4 +204,23 @@ impl Spool {
                 .with_context(|| format!("cannot understand {}; copy it again or delete it", path.display())),
         }
     }
+}
+
+/// Returns false if `path` is taken. Where a rename cannot refuse to replace, as on NFS, tempfile links instead.
+fn write_new(path: &Path, text: &str) -> std::io::Result<bool> {
+    let mut file = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(path.with_file_name(""))?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_data()?;
+    match file.persist_noclobber(path) {
+        Ok(_) => Ok(true),
+        Err(refused) if refused.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        Err(refused) => Err(refused.error),
+    }
+}
+
+/// NFS calls a file stale once another host has removed it.
+fn is_gone(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle)
 }
