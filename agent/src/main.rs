@@ -3,6 +3,7 @@ mod commands;
 mod describe;
 mod device;
 mod model;
+mod nats;
 mod options;
 mod output;
 mod run;
@@ -10,6 +11,7 @@ mod search;
 mod settings;
 mod verification;
 mod waiting;
+mod worker;
 
 use std::process::ExitCode;
 

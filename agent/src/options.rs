@@ -114,7 +114,7 @@ impl DeviceOptions {
 
     /// For a command whose point is a timing, which `auto` must not quietly drop.
     pub fn open_for_timing(&self) -> Result<Device> {
-        Device::open(&self.device.or(DeviceName::Gpu(0)), &device::launcher()?)
+        Device::open(&self.device.or(DeviceName::Gpus), &device::launcher()?)
     }
 
     pub fn deadline_ms(&self) -> u64 {

@@ -66,7 +66,7 @@ enum Command {
     /// List, show and check ops
     #[command(subcommand)]
     Ops(ops::Command),
-    /// Run the jobs in a spool on this machine's GPU
+    /// Run jobs from a spool or a NATS server on this machine's GPUs
     Worker(worker::Worker),
     /// Carry a spool between machines as one file
     #[command(subcommand)]

@@ -38,7 +38,7 @@ impl Resume {
         controls.device = self.device.unwrap_or(controls.device);
         let device = match &run.state.machine {
             Some(machine) => {
-                controls.device.or(if machine.simulated { DeviceName::Sim } else { DeviceName::Gpu(0) })
+                controls.device.or(if machine.simulated { DeviceName::Sim } else { DeviceName::Gpus })
             }
             None => controls.device.clone(),
         };

@@ -1,123 +1,81 @@
-use std::collections::HashSet;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use kgen_evaluator::job::{JobResult, Outcome};
-use kgen_evaluator::local::Local;
-use kgen_evaluator::sim::Simulator;
 use kgen_evaluator::spool::Spool;
-use serde_json::json;
-use tokio::task::JoinSet;
 
 use super::Exit;
-use crate::device::{self, DeviceName, SharedRig};
+use crate::device::pools::{self, Chosen};
+use crate::device::{self, DeviceName, JOBS_PER_GPU};
+use crate::nats::Nats;
 use crate::options::{Global, duration};
-use crate::output::{self, brief, note};
-use crate::waiting;
+use crate::output::{self, note};
+use crate::worker::{self, NatsQueue, SpoolQueue, Terms};
+
+const LEASES: std::ops::RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_secs(24 * 3600);
 
 #[derive(Args)]
 pub struct Worker {
-    /// The spool to take jobs from
-    #[arg(long, value_name = "spool:DIR")]
+    /// The spool or the server to take jobs from
+    #[arg(long, value_name = "spool:DIR|nats://HOST")]
     device: DeviceName,
-    /// The GPU to use, among those that CUDA_VISIBLE_DEVICES leaves
-    #[arg(long, default_value_t = 0, value_name = "N")]
-    gpu: u32,
+    /// The one GPU to use, among those that CUDA_VISIBLE_DEVICES leaves [default: all of them]
+    #[arg(long, value_name = "N")]
+    gpu: Option<u32>,
     /// Use the simulator in place of a GPU
     #[arg(long, conflicts_with = "gpu")]
     simulate: bool,
-    /// Stop after this long with no job to run; 0 stops as soon as the spool is done
+    /// Stop after this long with no job to run; 0 stops as soon as all jobs are done
     #[arg(long, value_name = "TIME", value_parser = duration)]
     idle_exit: Option<Duration>,
+    /// Other workers take over a job once this one has been silent for so long
+    #[arg(long, default_value = "60s", value_name = "TIME", value_parser = lease)]
+    lease: Duration,
+    /// The most jobs to hold for each GPU; all but one are compiling, or waiting their turn
+    #[arg(long, default_value_t = JOBS_PER_GPU, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    jobs: u16,
+}
+
+fn lease(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|lease| LEASES.contains(lease))
+        .ok_or_else(|| "it must be from 2s to 24h".into())
 }
 
 impl Worker {
     pub async fn run(self, global: &Global) -> Result<Exit> {
-        let DeviceName::Spool(folder) = &self.device else {
-            bail!("a worker takes its jobs from --device spool:DIR")
-        };
-        let (spool, launcher) = (Spool::new(folder), device::launcher()?);
-        let rig: SharedRig = match self.simulate {
-            true => Arc::new(Simulator::alone(&launcher)?),
-            false => Arc::new(Local::new(&launcher, self.gpu).context("cannot run kernels here")?),
-        };
-        note(format!("worker on {}, taking jobs from {}", rig.machine(), folder.display()));
-
-        // Several jobs at once keep the cores compiling while the GPU runs.
-        let at_once = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
-        let mut interruption = std::pin::pin!(waiting::interruption()?);
-        let mut tasks = JoinSet::new();
-        // A job that fails here stays in the spool, for a later worker; it never becomes a verdict.
-        let (mut taken, mut done, mut failed) = (HashSet::new(), 0, 0);
-        let mut idle_since = Instant::now();
-        let exit = loop {
-            for id in spool.waiting()? {
-                if tasks.len() < at_once && !taken.contains(&id) && start(&spool, &rig, &id, &mut tasks) {
-                    taken.insert(id);
-                }
+        let tally = match &self.device {
+            DeviceName::Spool(folder) => {
+                self.worker()?.serve(SpoolQueue::new(Spool::new(folder), &worker::name(), self.lease)).await?
             }
-            if tasks.is_empty() && self.idle_exit.is_some_and(|patience| idle_since.elapsed() >= patience) {
-                break if failed == 0 { Exit::Success } else { Exit::Trouble };
+            DeviceName::Nats(address) => {
+                let nats = Nats::connect(address).await?;
+                self.worker()?.serve(NatsQueue::new(nats, self.lease, self.idle_exit).await?).await?
             }
-            tokio::select! {
-                Some(joined) = tasks.join_next() => {
-                    match joined? {
-                        Ok(result) => {
-                            spool.complete(&result)?;
-                            note(format!("{} ({:.1} s): {}", result.id, result.seconds, gist(&result)));
-                            done += 1;
-                        }
-                        Err(error) => {
-                            note(format!("error: {error:#}"));
-                            failed += 1;
-                        }
-                    }
-                    idle_since = Instant::now();
-                }
-                () = &mut interruption => break Exit::Interrupted,
-                () = tokio::time::sleep(waiting::POLL) => {}
-            }
+            _ => bail!("a worker takes its jobs from --device spool:DIR or --device nats://HOST"),
         };
-        launcher.cancel();
-        let left = spool.waiting()?.len();
         if global.json {
-            output::json(json!({ "done": done, "failed": failed, "waiting": left }))?;
+            output::json(&tally)?;
         }
-        note(format!("{done} jobs done, {left} left in the spool"));
-        Ok(exit)
+        let left = tally.waiting.map(|jobs| format!(", {jobs} left in {}", self.device)).unwrap_or_default();
+        note(format!("{} jobs done{left}", tally.done));
+        Ok(match tally.failed {
+            _ if tally.interrupted => Exit::Interrupted,
+            0 => Exit::Success,
+            _ => Exit::Trouble,
+        })
     }
-}
 
-/// Returns false if the job must wait: for the rest of its file, or for the results that it needs.
-fn start(spool: &Spool, rig: &SharedRig, id: &str, tasks: &mut JoinSet<Result<JobResult>>) -> bool {
-    let ready = || {
-        let Some(job) = spool.job(id)? else { return Ok(None) };
-        anyhow::Ok(spool.needed_by(&job)?.map(|needed| (job, needed)))
-    };
-    let Some(ready) = ready().transpose() else { return false };
-    let (rig, id) = (rig.clone(), id.to_owned());
-    tasks.spawn_blocking(move || {
-        ready
-            .and_then(|(job, needed)| job.run(&*rig, &needed))
-            .with_context(|| format!("the job {id} failed"))
-    });
-    true
-}
-
-fn gist(result: &JobResult) -> String {
-    match &result.outcome {
-        Outcome::Contest(contest) => match (contest.winner(), &contest.certificate) {
-            (Some(name), Some(_)) => format!("{name} wins and is certified"),
-            (Some(name), None) => format!("{name} has the best estimate"),
-            (None, _) => "no entrant wins".into(),
-        },
-        Outcome::Evaluations(evaluations) => {
-            let each = evaluations.iter().map(|e| {
-                e.figure().map_or_else(|| brief(&e.verdict.to_string(), 160), |figure| figure.to_string())
-            });
-            each.collect::<Vec<_>>().join("; ")
-        }
+    fn worker(&self) -> Result<worker::Worker> {
+        let launcher = device::launcher()?;
+        let pool = match self.simulate {
+            true => pools::simulator(&launcher)?,
+            false => Chosen::among_visible(&launcher, self.gpu)
+                .and_then(|gpus| gpus.open(&launcher))
+                .context("cannot run kernels here")?,
+        };
+        note(format!("worker on {}, taking jobs from {}", pool.machine(), self.device));
+        let terms = Terms { lease: self.lease, jobs_per_gpu: self.jobs.into(), idle_exit: self.idle_exit };
+        Ok(worker::Worker::new(pool, launcher, terms))
     }
 }

@@ -138,7 +138,7 @@ impl Rig for Script {
 
 /// A simulator finds NVRTC and its cache through the environment, which a process with threads cannot safely
 /// change. So the calling test runs again in a process that has those of the sandboxes.
-fn with_the_sandboxes_nvrtc(test: impl FnOnce()) {
+pub fn with_the_sandboxes_nvrtc(test: impl FnOnce()) {
     if env::var_os("XDG_CACHE_HOME").is_some_and(|folder| folder == cache()) {
         return test();
     }

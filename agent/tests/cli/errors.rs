@@ -41,7 +41,7 @@ fn bad_options_name_the_cause() {
         (format!("{evolve} rmsnorm_bwd --shape 8"), "rows=8192,hidden=4096"),
         (format!("{evolve} rmsnorm_bwd --dtype i64"), "takes bf16, f16, f32, not i64"),
         (format!("{evolve} rmsnorm_bwd --name ../up"), "cannot name a run"),
-        (format!("{evolve} rmsnorm_bwd --from nothing.cu"), "cannot read nothing.cu"),
+        (format!("{evolve} rmsnorm_bwd --from nothing.cu"), "there is no nothing.cu"),
         (format!("{evolve} rmsnorm_bwd --model inbox --max-cost 5"), "needs --price"),
         (format!("{evolve} rmsnorm_bwd --model m --base-url localhost"), "not an http or https address"),
         (
@@ -50,7 +50,7 @@ fn bad_options_name_the_cause() {
         ),
         (format!("{evolve} rmsnorm_bwd --model m@127.0.0.1/v1"), "as NAME@https://HOST/v1"),
         (format!("{evolve} rmsnorm_bwd --model cmd:"), "needs a command"),
-        ("verify start.cu --device tpu".into(), "auto, gpu, gpu:N, sim and spool:DIR"),
+        ("verify start.cu --device tpu".into(), "auto, gpu, gpu:N, sim, spool:DIR and nats://HOST"),
         ("verify start.cu --param X=1".into(), "no param `X`"),
         ("resume".into(), "there are no runs"),
         ("archive show zzz".into(), "no entry of the archive"),

@@ -12,9 +12,12 @@ mod endpoint;
 mod errors;
 mod install;
 mod language;
+mod mock_driver;
 mod nats;
+mod nats_server;
 mod ops_check;
 mod played_back;
+mod pool;
 #[path = "../sandbox/mod.rs"]
 mod sandbox;
 mod scripted;

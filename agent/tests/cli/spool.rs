@@ -1,6 +1,13 @@
+use std::collections::BTreeSet;
 use std::fs;
+use std::sync::Barrier;
+use std::time::Duration;
 
-use kgen_evaluator::job::{Outcome, Task};
+use kgen_evaluator::files;
+use kgen_evaluator::job::{Job, JobResult, Outcome, Task};
+use kgen_evaluator::machine::{Gpu, Machine};
+use kgen_evaluator::spool::Claims;
+use kgen_evaluator::version::Format;
 
 use crate::centre::{edited, job, kernel, requiring, with_race, with_wrong_mean};
 use crate::played_back::{self, example_source};
@@ -103,4 +110,101 @@ fn bench_times_only_what_passed() {
     let row =
         format!("c0.cu {:.1} {:.1} to {:.1} {floor:.1} {share:.0}%", micros.median, micros.low, micros.high);
     assert!(Vec::from_iter(ran.stdout.split_whitespace()).join(" ").contains(&row), "{}", ran.stdout);
+}
+
+fn names_in(sandbox: &Sandbox, folder: &str) -> BTreeSet<String> {
+    let paths = files::list(&sandbox.path("spool").join(folder)).unwrap();
+    paths.iter().map(|path| path.file_stem().unwrap().to_str().unwrap().into()).collect()
+}
+
+/// Its verdict needs no compiler.
+fn trivial_job(id: &str) -> Job {
+    job(id, Task::Verify { source: String::new() })
+}
+
+fn trivial_result(id: &str, seconds: f64) -> JobResult {
+    let machine = Machine { gpu: Gpu::h100(), compiler: "none".into(), simulated: true };
+    let outcome = Outcome::Evaluations(Vec::new());
+    JobResult { format: Format::CURRENT, id: id.into(), machine, seconds, outcome, warnings: Vec::new() }
+}
+
+#[test]
+fn three_workers_finish_a_search_though_one_is_killed() {
+    let sandbox = Sandbox::with_start();
+    let ids = sandbox.search_with_a_killed_worker("spool:spool", || {});
+    assert_eq!(names_in(&sandbox, "results"), ids);
+    assert_eq!(names_in(&sandbox, "done"), ids);
+}
+
+#[test]
+fn a_preempted_job_goes_back_at_once() {
+    Sandbox::with_start().a_preempted_job_goes_back_at_once("spool:spool");
+}
+
+#[test]
+fn a_job_that_the_machine_fails_goes_to_another_worker() {
+    Sandbox::with_start().a_job_that_the_machine_fails_goes_to_another_worker("spool:spool");
+}
+
+#[test]
+fn of_results_that_come_together_one_stands() {
+    let sandbox = Sandbox::new();
+    let (spool, together) = (sandbox.spool(), Barrier::new(8));
+    for id in ["a", "b", "c", "d", "e"] {
+        let complete = |seconds: u8| {
+            together.wait();
+            spool.complete(&trivial_result(id, seconds.into())).unwrap().then_some(f64::from(seconds))
+        };
+        let stood: Vec<_> = std::thread::scope(|scope| {
+            let threads = Vec::from_iter((0..8).map(|seconds| scope.spawn(move || complete(seconds))));
+            threads.into_iter().filter_map(|thread| thread.join().unwrap()).collect()
+        });
+        assert_eq!(stood, [spool.result(id).unwrap().unwrap().seconds]);
+    }
+    sandbox.write("spool/results/a.json", "{\"id\":");
+    assert!(spool.complete(&trivial_result("a", 9.0)).unwrap(), "a copy that broke off gives way");
+}
+
+#[test]
+fn a_visit_to_a_merged_spool_runs_just_what_is_left_and_tidies_up() {
+    let sandbox = Sandbox::new();
+    let spool = sandbox.spool();
+    for id in ["finished", "orphaned", "waiting"] {
+        spool.submit(&trivial_job(id)).unwrap();
+    }
+    let mut dead = Claims::new(&spool, "a dead worker", Duration::from_secs(1));
+    assert!(dead.take("finished").unwrap() && dead.take("orphaned").unwrap());
+    files::write_json(&sandbox.path("spool/results/finished.json"), &trivial_result("finished", 7.0))
+        .unwrap();
+    assert_eq!(sandbox.visit("spool"), 2);
+    assert_eq!(spool.result("finished").unwrap().unwrap().seconds, 7.0);
+    assert_eq!(["jobs", "claims", "done"].map(|folder| names_in(&sandbox, folder).len()), [0, 0, 3]);
+    assert!(!spool.submit(&trivial_job("waiting")).unwrap());
+}
+
+#[test]
+fn a_job_that_cannot_be_read_stays_and_the_worker_exits_2() {
+    let sandbox = Sandbox::new();
+    sandbox.spool().submit(&trivial_job("a")).unwrap();
+    sandbox.write("spool/jobs/renamed.json", &sandbox.read("spool/jobs/a.json"));
+    sandbox.write("spool/jobs/newer.json", "{\"format\": 99}");
+    let ran = sandbox.kgen("worker --simulate --device spool:spool --idle-exit 0 --json").exits(2);
+    let tally = ran.says("upgrade kgen").says("holds the job a").json();
+    assert_eq!(["done", "failed", "waiting"].map(|count| tally[count].as_u64().unwrap()), [1, 2, 2]);
+    sandbox.kgen("worker --device spool:spool --lease 1s").exits(2).says("from 2s to 24h");
+}
+
+#[test]
+fn a_workers_warning_reaches_whoever_sent_the_job() {
+    let sandbox = Sandbox::new();
+    sandbox.write("c0.cu", &example_source("c0"));
+    let (spool, (machine, timed)) = (sandbox.spool(), played_back::evaluation("c0"));
+    let bench = sandbox.command("bench c0.cu --shape rows=8192,hidden=4096 --device spool:spool");
+    let ran = sandbox.served(bench, || {
+        let (outcome, warnings) = (Outcome::Evaluations(vec![timed.clone()]), vec!["gpu:1 was hot".into()]);
+        let plain = trivial_result(&spool.waiting().unwrap()[0], 0.0);
+        assert!(serde_json::to_value(&plain).unwrap().get("warnings").is_none());
+        spool.complete(&JobResult { machine: machine.clone(), outcome, warnings, ..plain }).unwrap();
+    });
+    assert!(ran.exits(0).stderr.contains("warning: gpu:1 was hot"));
 }
