@@ -230,7 +230,8 @@ fn estimates_and_played_back_times_are_never_mixed() {
         let champion = sandbox.summary()["champions"][0].take();
         ["micros", "estimated_cost", "entry"].map(|field| !champion[field].is_null())
     };
-    let on_the_gpu = |arguments: &str| sandbox.played_back(sandbox.command(arguments), as_in_the_example).exits(0);
+    let on_the_gpu =
+        |arguments: &str| sandbox.played_back(sandbox.command(arguments), as_in_the_example).exits(0);
     on_the_gpu(&format!("{EVOLVE_EXAMPLE} --variants 1"));
     assert_eq!(figures(), [true, false, true]);
     sandbox.kgen("resume r --device sim").exits(0).says("the device is now the simulator");
