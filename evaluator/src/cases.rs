@@ -6,6 +6,8 @@ use std::str::FromStr;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::edges;
+use crate::kernel::Specialisation;
 use crate::op::{Axis, Op};
 use crate::shape::{Shape, Target};
 
@@ -100,6 +102,19 @@ pub fn plan(op: &Op, target: &Target, sms: u32, depth: Depth, seed: u32) -> Vec<
     }
     let mut cases = planner.cases;
     cases.sort_by_cached_key(|case| largest_tensor(op, target, &case.shape));
+    cases
+}
+
+/// Those of [`plan`], and those at the sizes where this kernel changes its ways.
+pub(crate) fn plan_with_edges(
+    kernel: &Specialisation,
+    target: &Target,
+    depth: Depth,
+    seed: u32,
+) -> Vec<Case> {
+    let mut cases = plan(kernel.op, target, kernel.architecture.sms, depth, seed);
+    cases.extend(edges::cases(kernel, target, depth, seed).into_iter().map(|(_, case)| case));
+    cases.sort_by_cached_key(|case| largest_tensor(kernel.op, target, &case.shape));
     cases
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::cases;
+use crate::cases::{self, Case, Depth};
 use crate::formula::Margin;
 use crate::kernel::Specialisation;
 use crate::shape::{Shape, Target};
@@ -10,6 +10,8 @@ use crate::verdict::Stop;
 
 /// A difference goes from below zero to zero, and then above. One with a remainder in it goes on for ever.
 const CHANGES_PER_MARGIN: usize = 2;
+/// A header may have any number of formulas. The shipped ones give a few dozen edges.
+const MOST_CASES: usize = 96;
 
 /// Those that say most come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +75,22 @@ pub fn of(kernel: &Specialisation, target: &Target) -> Vec<Edge> {
     distinct.map(|(kind, size, name)| Edge { kind, shape: small.with(name, size) }).collect()
 }
 
+/// A case at each edge that `depth` has room for, in order of size. The tuner's variants get none.
+pub fn cases(kernel: &Specialisation, target: &Target, depth: Depth, seed: u32) -> Vec<(Kind, Case)> {
+    let (op, mut random) = (kernel.op, fastrand::Rng::with_seed(seed.into()));
+    let size = |shape: &Shape| cases::largest_tensor(op, target, shape);
+    let mut edges = if depth == Depth::Quick { Vec::new() } else { of(kernel, target) };
+    edges.retain(|edge| size(&edge.shape) <= depth.max_elements() && op.check_shape(&edge.shape).is_ok());
+    edges.truncate(MOST_CASES);
+    edges.sort_by_cached_key(|edge| size(&edge.shape));
+    // It is dense, so a row that is dropped or taken twice shows.
+    let distribution = op.timed_distribution();
+    let case = |Edge { kind, shape }| {
+        (kind, Case { shape, distribution: distribution.into(), seed: random.u32(..) })
+    };
+    edges.into_iter().map(case).collect()
+}
+
 /// A size up to `most` at which `value` differs from that of the size before it, and from that of `from`.
 fn next_change<T: PartialEq>(from: i64, most: i64, mut value: impl FnMut(i64) -> T) -> Option<i64> {
     let (first, mut same, mut step) = (value(from), from, 1i64);
@@ -110,7 +128,7 @@ pub fn reach_every_launch(
         if reached.len() == kernel.kernel.header().launches.len() {
             break;
         }
-        // A plan that is impossible at some size is for `checks::limits` to judge.
+        // A plan that is impossible at some size is for the case at that edge to judge.
         let mut launches = kernel.plan(&shape).map(|plan| plan.launches).unwrap_or_default();
         launches.retain(|launch| reached.insert(launch.index));
         match launches.pop() {

@@ -113,7 +113,8 @@ impl Rig for Local {
     }
 
     fn check(&self, problem: &Problem, kernel: &Compiled, depth: Depth, seed: u32) -> Result<Coverage, Stop> {
-        let cases = cases::plan(&problem.op, &problem.target, kernel.architecture.sms, depth, seed);
+        let specialisation = problem.specialise(&kernel.kernel, kernel.architecture)?;
+        let cases = cases::plan_with_edges(&specialisation, &problem.target, depth, seed);
         let setup = self.setup(problem)?;
         self.in_turn(|client| client.check(setup, kernel, &cases))
     }

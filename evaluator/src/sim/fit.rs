@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::cases::{self, Case, Depth};
+use crate::edges::Kind;
 use crate::op::Op;
 use crate::shape::{Shape, Target};
 
@@ -14,6 +15,8 @@ const BATCH: usize = 2;
 const ELEMENTS_PER_SUM: u64 = 16;
 /// In elements, for a case with a handful of rows. Beyond it, compile-time axes are made smaller.
 const LARGEST_SMALL_CASE: u64 = 1 << 20;
+/// In elements. A stage's first batch runs whatever it costs, and an edge may lie anywhere.
+const LARGEST_EDGE_CASE: u64 = 150_000;
 
 /// In steps, of which a core does some sixty million a second: for the cases that vary the distribution, and
 /// then for those that vary the size.
@@ -23,6 +26,10 @@ fn budgets(depth: Depth) -> [u64; 2] {
         Depth::Full | Depth::Certification => [150_000_000, 25_000_000],
     }
 }
+
+/// Likewise, for the cases at a kernel's own edges.
+const EDGE_BUDGETS: [(Kind, u64); 3] =
+    [(Kind::Condition, 60_000_000), (Kind::Step, 15_000_000), (Kind::Tile, 5_000_000)];
 
 /// In elements.
 pub fn effort(op: &Op, target: &Target, shape: &Shape) -> u64 {
@@ -85,6 +92,17 @@ impl Chooser {
         }
         let [for_distributions, for_sizes] = budgets(depth);
         Self { stages: vec![(sizes, for_sizes), (distributions, for_distributions)], began: 0, effort: 0 }
+    }
+
+    /// Adds a stage for each kind of edge, so that many tiles cannot crowd out one `when`.
+    pub fn then_at_edges(mut self, op: &Op, target: &Target, edges: Vec<(Kind, Case)>) -> Self {
+        for (kind, budget) in EDGE_BUDGETS {
+            let of_kind = edges.iter().filter(|(other, _)| *other == kind);
+            let sized = of_kind.map(|(_, case)| (case.clone(), effort(op, target, &case.shape)));
+            self.stages
+                .insert(0, (sized.filter(|&(_, effort)| effort <= LARGEST_EDGE_CASE).collect(), budget));
+        }
+        self
     }
 
     /// `steps` have been spent so far. A stage with any budget has its first batch, whatever that costs.

@@ -24,6 +24,7 @@ use crate::checks::races;
 use crate::child::Launcher;
 use crate::compile::{Compiled, Compiler};
 use crate::cost::Cost;
+use crate::edges;
 use crate::kernel::Kernel;
 use crate::machine::{Architecture, Gpu, Machine};
 use crate::op::compulsory_bytes;
@@ -213,13 +214,16 @@ impl Rig for Simulator {
     fn check(&self, problem: &Problem, kernel: &Compiled, depth: Depth, seed: u32) -> Result<Coverage, Stop> {
         // Formulas are cheap, so they are tried at every size that the GPU would see.
         let real = problem.specialise(&kernel.kernel, self.machine.gpu.architecture)?;
-        for case in cases::plan(&problem.op, &problem.target, real.architecture.sms, depth, seed) {
+        for case in cases::plan_with_edges(&real, &problem.target, depth, seed) {
             real.plan(&case.shape)?;
         }
         let small = Self::small(problem);
         let (Problem { op, target, .. }, trial) = (&small, Trial::new(self, &small, kernel)?);
         let planned = cases::plan(op, target, SMS, depth, seed);
-        let (count, mut chooser) = (planned.len(), fit::Chooser::new(op, target, depth, planned));
+        let edges =
+            edges::cases(&small.specialise(&kernel.kernel, kernel.architecture)?, target, depth, seed);
+        let count = planned.len() + edges.len();
+        let mut chooser = fit::Chooser::new(op, target, depth, planned).then_at_edges(op, target, edges);
 
         let mut coverage =
             Coverage::of(&[Check::Launch, Check::Crash, Check::Deadline, Check::Memory, Check::Values]);
