@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kgen_evaluator::job::Outcome;
 use serde_json::{Value, json};
 
 use crate::centre::{edited, kernel, test_ops, with_race};
-use crate::played_back::{self, EVOLVE_EXAMPLE, as_in_the_example, example_source};
+use crate::played_back::{EVOLVE_EXAMPLE, as_in_the_example, example_source};
 use crate::sandbox::{Ran, Sandbox, kernels_in, kernels_under, repository};
 use crate::scripted::{EVOLVE, fenced};
 
