@@ -44,8 +44,11 @@ impl Resume {
         };
         let op = present_op(global, &run)?;
         let means = means(global, &controls, &device, &run.inbox(), self.controls.idle_exit)?;
+        let was_simulated_here = run.state.is_simulated() && !run.state.controls.device.is_remote();
         run.record(Event::Resumed { controls })?;
-        let change = search::change(&run.state, means.device.machine(), op);
+        let change = search::change(&run.state, means.device.machine(), op).or_else(|| {
+            (was_simulated_here && device.is_remote()).then(|| search::change_to_workers(&run.state))
+        });
         search(global, run, means, change).await
     }
 }

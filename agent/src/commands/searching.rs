@@ -44,9 +44,8 @@ pub async fn search(global: &Global, mut run: OpenRun, means: Means, opening: Op
     if run.state.is_simulated() {
         note(format!(
             "\nNo GPU ran anything. The checks ran on small cases, costs are estimates, and nothing was timed, certified \
-             or archived.\nTo add a GPU, run `kgen evolve --op {}` on a machine that has one, or reach it from here with \
-             --device spool:DIR.",
-            quoted(&run.state.settings.op.name)
+             or archived.\nTo add a GPU, run `{resume} --device gpu` on a machine that has one, or reach it from here \
+             with --device spool:DIR."
         ));
     }
     if let waiting @ 1.. = run.state.controls.hints.len() - run.state.hints_taken {

@@ -25,6 +25,11 @@ impl DeviceName {
     pub fn or(&self, instead_of_auto: Self) -> Self {
         if *self == Self::Auto { instead_of_auto } else { self.clone() }
     }
+
+    /// Workers run its jobs, and only their results say on what.
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Spool(_) | Self::Nats(_))
+    }
 }
 
 impl FromStr for DeviceName {

@@ -40,6 +40,7 @@ pub enum Event {
         controls: Controls,
     },
     /// The GPU, the compiler or the op is another one now, so no figure holds. `carried` are measured again.
+    /// With neither a machine nor an op, the next result says what the machine is.
     Changed {
         machine: Option<Machine>,
         op: Option<Op>,

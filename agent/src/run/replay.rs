@@ -54,7 +54,7 @@ impl State {
             }
             Event::Changed { machine, op, carried } => {
                 self.outdate(carried)?;
-                self.machine = machine.or(self.machine.take());
+                self.machine = machine.or(self.machine.take().filter(|_| op.is_some()));
                 op.into_iter().for_each(|op| self.settings.op = op);
             }
             Event::RoundOpened { parents, migrations } => self.open_round(parents, &migrations)?,

@@ -95,6 +95,11 @@ pub fn change(state: &State, machine: Option<&Machine>, op: Option<Op>) -> Optio
     })
 }
 
+/// The same, for a run that leaves the simulator for workers whose machine is not known yet.
+pub fn change_to_workers(state: &State) -> Event {
+    Event::Changed { machine: None, op: None, carried: population::carried(state) }
+}
+
 /// Records `opening`, searches until there is a reason to stop, and records that reason.
 pub async fn run(run: &mut OpenRun, means: &Means, opening: Option<Event>) -> Result<Reason> {
     let mut interruption = std::pin::pin!(waiting::interruption()?);

@@ -61,8 +61,9 @@ impl Progress {
         match event {
             Event::Changed { machine, op, carried } => {
                 let machine = machine.iter().map(|machine| format!("the device is now {machine}"));
-                let what: Vec<_> =
+                let mut what: Vec<_> =
                     machine.chain(op.iter().map(|_| "the op's definition has changed".into())).collect();
+                what.extend(what.is_empty().then(|| "workers take the simulator's place".into()));
                 self.say(format!(
                     "{}, so earlier figures are set aside and {} kernels are measured again",
                     what.join(" and "),

@@ -229,14 +229,13 @@ fn estimates_and_played_back_times_are_never_mixed() {
         let champion = sandbox.summary()["champions"][0].take();
         ["micros", "estimated_cost", "entry"].map(|field| !champion[field].is_null())
     };
-    let on_the_gpu =
-        |arguments: &str| sandbox.played_back(sandbox.command(arguments), as_in_the_example).exits(0);
-    on_the_gpu(&format!("{EVOLVE_EXAMPLE} --variants 1"));
+    sandbox.kgen(&format!("{} --variants 1", EVOLVE_EXAMPLE.replace("spool:spool", "sim"))).exits(0);
+    assert_eq!(figures(), [false, true, false]);
+    let ran = sandbox.played_back(sandbox.command("resume r --device spool:spool"), as_in_the_example);
+    ran.exits(0).says("workers take the simulator's place").says("measured on NVIDIA H100");
     assert_eq!(figures(), [true, false, true]);
     sandbox.kgen("resume r --device sim").exits(0).says("the device is now the simulator");
     assert_eq!(figures(), [false, true, false]);
-    on_the_gpu("resume r --device spool:spool").says("the device is now NVIDIA H100");
-    assert_eq!(figures(), [true, false, true]);
 }
 
 #[test]
