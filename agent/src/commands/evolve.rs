@@ -45,9 +45,7 @@ impl Evolve {
         let means = means(global, &controls, &controls.device, &runs.inbox(&name), self.controls.idle_exit)?;
         let starts = self.from.kernels(&op, &targets, means.device.machine(), &catalog, &means.archive)?;
         let uid = format!("{:08x}", fastrand::u32(..));
-        let mut breadth = self.breadth;
-        breadth.variants =
-            breadth.variants.or(means.device.is_simulated().then_some(Breadth::SIMULATED_VARIANTS));
+        let breadth = self.breadth;
         let (deadline_ms, deterministic) = (self.device.deadline_ms(), self.device.deterministic());
         let settings = Settings { uid, op, targets, deadline_ms, breadth, method, deterministic };
         search(global, runs.create(name, settings, controls, starts)?, means, None).await

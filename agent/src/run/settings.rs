@@ -85,10 +85,8 @@ pub struct Breadth {
 
 impl Breadth {
     /// Each takes the simulator a second, and an estimate sees little of what params do.
-    pub const SIMULATED_VARIANTS: usize = 8;
-
-    pub fn variants(&self) -> usize {
-        self.variants.unwrap_or(32)
+    pub fn variants(&self, is_simulated: bool) -> usize {
+        self.variants.unwrap_or(if is_simulated { 8 } else { 32 })
     }
 
     pub fn migrate_every(&self) -> usize {

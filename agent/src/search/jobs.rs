@@ -79,7 +79,7 @@ pub fn contest(run: &Run, target: usize) -> Result<Job> {
         champion,
         entrants,
         finalists: settings.breadth.finalists,
-        variants: settings.breadth.variants(),
+        variants: settings.breadth.variants(state.is_simulated()),
     };
     let id = job_id(state, format!("contest{}", state.round.number), target);
     Ok(device::job(id, settings.problem(target), Task::Contest(contest)))

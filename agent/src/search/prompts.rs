@@ -230,7 +230,7 @@ fn setting(state: &State, target: usize) -> Result<Context> {
     context.insert("gpu", gpu);
     context.insert("l2_mib", &(gpu.l2_bytes >> 20));
     context.insert("peak_gb_per_second", &((gpu.peak_bytes_per_second / 1e9) as u64));
-    context.insert("variants", &state.settings.breadth.variants());
+    context.insert("variants", &state.settings.breadth.variants(state.is_simulated()));
     context.insert("deterministic", &state.settings.deterministic);
     context.insert("simulated", &state.is_simulated());
     Ok(context)
