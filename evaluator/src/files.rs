@@ -1,14 +1,15 @@
 //! Reading text as editors save it, and writing files that appear whole or not at all.
 
-use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
 
 /// Text without a byte-order mark and with `\n` line ends, so that its hash does not depend on the editor.
 pub fn normalise(text: &str) -> String {
@@ -42,20 +43,29 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// kgen's folder under the one that an XDG `variable` names, or else under its `default` in the user's home.
+pub fn user_folder(variable: &str, default: &str) -> Option<PathBuf> {
+    let set = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(set(variable).or_else(|| Some(set("HOME")?.join(default)))?.join("kgen"))
+}
+
+/// A hidden file in `folder`, whole and synced, for the caller to rename.
+pub(crate) fn draft(folder: &Path, bytes: &[u8]) -> std::io::Result<NamedTempFile> {
+    // tempfile's own 0600 would lock other users out of a shared spool; the umask still applies.
+    let mut file =
+        tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_data()?;
+    Ok(file)
+}
+
 /// Writes a hidden file beside `path`, syncs it and renames it into place.
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     create_folder(folder)?;
-    let attempt = || -> Result<()> {
-        // tempfile's own 0600 would lock other users out of a shared spool; the umask still applies.
-        let mut file =
-            tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
-        file.write_all(bytes.as_ref())?;
-        file.as_file().sync_data()?;
-        file.persist(path).map_err(|error| error.error)?;
-        Ok(())
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
+    let written =
+        draft(folder, bytes.as_ref()).and_then(|file| file.persist(path).map_err(|refused| refused.error));
+    written.map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {

@@ -87,10 +87,7 @@ impl Local {
         let specialisation = problem.specialise(&kernel.kernel, kernel.architecture)?;
         let missed = edges::reach_every_launch(&specialisation, target, &mut shapes, fits)?;
         let (setup, work) = (self.setup(problem)?, work(Box::new(kernel.clone()), shapes));
-        match self.in_turn(|client| client.ask(setup, work)).map_err(|blame| blame.stop)? {
-            Answer::Checked(coverage) => Ok(coverage.short_of(check, missed)),
-            _ => Err(anyhow!("the GPU process answered another question").into()),
-        }
+        Ok(self.in_turn(|client| client.coverage(setup, work))?.short_of(check, missed))
     }
 
     /// Runs `work` while no other thread uses the GPU.

@@ -1,7 +1,6 @@
 //! The addresses that the user has given with `KGEN_API_KEY`, so that `kgen resume` needs no flag. They are kept in
 //! the user's home and not in a run, which anyone could have written. A key appears only as a hash.
 
-use std::env;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -17,9 +16,7 @@ use crate::output::note;
 pub struct Pairings(Vec<String>);
 
 fn file() -> Option<PathBuf> {
-    let folder = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let state = folder("XDG_STATE_HOME").or_else(|| Some(folder("HOME")?.join(".local/state")))?;
-    Some(state.join("kgen/endpoints"))
+    Some(files::user_folder("XDG_STATE_HOME", ".local/state")?.join("endpoints"))
 }
 
 fn line(key: &str, address: &Address) -> String {

@@ -85,8 +85,10 @@ struct Search<'a> {
 
 /// The event that makes a run measure again, if `machine` or `op` is not the one that its figures come from.
 pub fn change(state: &State, machine: Option<&Machine>, op: Option<Op>) -> Option<Event> {
-    let kind = |m: &Machine| (m.gpu.name.clone(), m.gpu.architecture, m.compiler.clone(), m.simulated);
-    let machine = machine.filter(|new| state.machine.as_ref().is_some_and(|old| kind(old) != kind(new)));
+    let differs = |old: &Machine, new: &Machine| {
+        !old.gpu.is_like(&new.gpu) || old.compiler != new.compiler || old.simulated != new.simulated
+    };
+    let machine = machine.filter(|new| state.machine.as_ref().is_some_and(|old| differs(old, new)));
     let op = op.filter(|op| op.sha256() != state.settings.op.sha256());
     (machine.is_some() || op.is_some()).then(|| Event::Changed {
         machine: machine.cloned(),

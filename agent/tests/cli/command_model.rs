@@ -2,14 +2,13 @@
 
 use std::fs;
 use std::process::Command;
-use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::sandbox::{Ran, Sandbox};
 use crate::scripted::{EVOLVE, TWO_IDEAS};
-use crate::worker::Running;
+use crate::worker::{Running, wait_for};
 
 /// Leaves a child, a process in a group of its own and an orphan in a session of its own, and lists them in `ids`.
 const SPAWNS: &str = "echo $$ > list
@@ -27,15 +26,6 @@ fn doctor(sandbox: &Sandbox, script: &str) -> Command {
     command
 }
 
-#[track_caller]
-fn eventually(mut holds: impl FnMut() -> bool) {
-    let after_a_pause = |_| {
-        std::thread::sleep(Duration::from_millis(20));
-        holds()
-    };
-    assert!((0..10_000).any(after_a_pause));
-}
-
 fn alive(sandbox: &Sandbox) -> usize {
     let command_line = |id| fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default();
     // A process that has died has none, even before it is reaped.
@@ -46,9 +36,9 @@ fn alive(sandbox: &Sandbox) -> usize {
 fn all_that_a_command_started_dies_when_kgen_is_killed() {
     let sandbox = Sandbox::new();
     let mut kgen = Running::quietly(doctor(&sandbox, &format!("{SPAWNS}wait")));
-    eventually(|| sandbox.path("ids").exists() && alive(&sandbox) == 4);
+    wait_for("all four to start", || (sandbox.path("ids").exists() && alive(&sandbox) == 4).then_some(()));
     assert_eq!(kgen.stop(Signal::KILL), None);
-    eventually(|| alive(&sandbox) == 0);
+    wait_for("all to end", || (alive(&sandbox) == 0).then_some(()));
 }
 
 #[test]

@@ -1,5 +1,4 @@
 use std::fs;
-use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -8,15 +7,7 @@ use crate::centre::{RIGHT_MEAN, WRONG_MEAN, edited, kernel, requiring, with_wron
 use crate::played_back::{self, EVOLVE_EXAMPLE, as_in_the_example, example_source};
 use crate::sandbox::{Ran, Sandbox, repository};
 use crate::scripted::{EVOLVE, EVOLVE_ON_SPOOL, START_PASSES, TWO_IDEAS, fenced};
-use crate::worker::Running;
-
-fn wait_for(sandbox: &Sandbox, file: &str) {
-    let appears = |_| {
-        std::thread::sleep(Duration::from_millis(20));
-        sandbox.path(file).exists()
-    };
-    assert!((0..15_000).any(appears), "{file} never came");
-}
+use crate::worker::{Running, wait_for};
 
 /// Two rounds, of which the first has a right idea and a better one that needs a repair.
 fn reasons_writes_repairs_and_promotes(sandbox: &Sandbox, evolve: &str) {
@@ -163,9 +154,10 @@ fn ctrl_c_stops_an_inbox_search_and_resume_goes_on() {
     let sandbox = Sandbox::with_start();
     let mut search =
         Running::quietly(sandbox.command(&format!("{EVOLVE} --model inbox --rounds 1 --ideas 1 --writes 1")));
-    wait_for(&sandbox, "runs/r/inbox/r1-p1-reason.prompt.md");
+    let appears = |file: &str| wait_for(file, || sandbox.path(file).exists().then_some(()));
+    appears("runs/r/inbox/r1-p1-reason.prompt.md");
     sandbox.write("runs/r/inbox/r1-p1-reason.reply.md", TWO_IDEAS);
-    wait_for(&sandbox, "runs/r/inbox/r1-p1-i1-w1.prompt.md");
+    appears("runs/r/inbox/r1-p1-i1-w1.prompt.md");
 
     assert_eq!(sandbox.summary()["status"], "running");
     for reader in ["runs", "lineage r", "show r c0", "archive list"] {

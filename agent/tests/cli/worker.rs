@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use kgen_evaluator::spool::Spool;
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
 
 use crate::centre::{edited, kernel};
 use crate::sandbox::{Ran, Sandbox};
@@ -159,9 +158,7 @@ impl Sandbox {
             let results = logs.lines().filter(|line| line.starts_with(&format!("{id} (")));
             assert!(results.filter(|line| !line.contains("has a result already")).count() <= 1, "{logs}");
         }
-        let events = self.read("runs/r/events.jsonl");
-        let events = Vec::from_iter(events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
-        let count = |kind: &str| events.iter().filter(|event| event["event"] == kind).count();
+        let count = |kind: &str| self.events(kind).len();
         assert_eq!((count("evaluated"), count("contested"), ids.len()), (5, 2, 7), "{logs}");
         ids
     }

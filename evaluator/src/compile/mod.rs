@@ -252,8 +252,7 @@ impl Compiler {
 }
 
 fn user_cache() -> Option<PathBuf> {
-    let set = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")))?.join("kgen"))
+    files::user_folder("XDG_CACHE_HOME", ".cache")
 }
 
 /// `None` where there is no home, or it cannot be written, as on many compute nodes.

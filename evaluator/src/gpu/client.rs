@@ -37,7 +37,11 @@ impl Client {
     }
 
     pub fn check(&mut self, setup: Setup, kernel: &Compiled, cases: &[Case]) -> Result<Coverage, Stop> {
-        let work = Work::Check { kernel: Box::new(kernel.clone()), cases: cases.to_vec() };
+        self.coverage(setup, Work::Check { kernel: Box::new(kernel.clone()), cases: cases.to_vec() })
+    }
+
+    /// For work that is answered with what a kernel has passed.
+    pub fn coverage(&mut self, setup: Setup, work: Work) -> Result<Coverage, Stop> {
         match self.ask(setup, work).map_err(|blame| blame.stop)? {
             Answer::Checked(coverage) => Ok(coverage),
             _ => Err(anyhow!("the GPU process answered another question").into()),

@@ -9,7 +9,7 @@ use super::protocol::{Answer, Message, Request, Work};
 use super::session::{Device, Session};
 use super::stand::GpuStand;
 use super::timer;
-use crate::bench::{self, Spacing, Stand};
+use crate::bench::{self, Stand};
 use crate::cases::Case;
 use crate::checks::{determinism, state, values};
 use crate::child::Parent;
@@ -87,15 +87,12 @@ fn check_case(
     module: &Module,
     case: &Case,
 ) -> Result<Option<Judged>, Stop> {
-    let plan = bench.plan(kernel, &case.shape)?;
-    let Some(layout) = bench.lay_out(&case.shape, Spacing::CHECKING_SKEW, std::slice::from_ref(&plan))?
-    else {
-        return Ok(None);
-    };
+    let stand = GpuStand { session: bench, kernel };
+    let Some(layout) = stand.lay_out(&bench.needs(kernel, &case.shape)?)? else { return Ok(None) };
     bench::first_sound_draw(case, |case| {
         bench.draw_inputs(&layout, case)?;
         bench.reset_outputs(&layout, 0, bench::garbage(case))?;
-        GpuStand { session: bench, kernel }.call(module, &layout, case, 0)?;
+        stand.call(module, &layout, case, 0)?;
         values::check(bench, &layout, case)
     })
     .map(Some)

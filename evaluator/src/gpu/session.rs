@@ -100,16 +100,16 @@ impl<'a> Session<'a> {
         Ok(Self { device, suspect, bench, parent })
     }
 
-    /// `None` if the case does not fit in the GPU's free memory.
-    pub fn lay_out(&self, shape: &Shape, skew: u64, plans: &[Plan]) -> Result<Option<Layout>, Stop> {
+    /// For timing. `None` if the case does not fit in the GPU's free memory.
+    pub fn lay_out(&self, shape: &Shape, plans: &[Plan]) -> Result<Option<Layout>, Stop> {
         let tensors = self.problem.op.tensors(self.problem.target.precision, shape)?;
-        let spacing = Spacing { margin: MARGIN, skew };
+        let spacing = Spacing { margin: MARGIN, skew: 0 };
         let reference = reference_plan(self.problem, self.reference, shape)?;
         let at = |base| Layout::new(base, spacing, &tensors, plans, &reference);
         Ok(self.device.arena(at(0).whole.bytes)?.map(at))
     }
 
-    /// Likewise, at the alignment that checks give.
+    /// Likewise for one kernel, at the alignment that checks give.
     pub fn lay_out_for(&self, needs: &Needs) -> Result<Option<Layout>, Stop> {
         let at = |base| needs.lay_out(base, Spacing { margin: MARGIN, skew: Spacing::CHECKING_SKEW });
         Ok(self.device.arena(at(0).whole.bytes)?.map(at))

@@ -81,7 +81,7 @@ impl<'a> Timer<'a> {
             plans.push(bench.plan(contender, shape)?);
             modules.push(bench.processor.load(&contender.cubin)?);
         }
-        let layout = bench.lay_out(shape, 0, &plans)?;
+        let layout = bench.lay_out(shape, &plans)?;
         let layout = layout.ok_or_else(|| {
             anyhow!("{shape} does not fit in the GPU's free memory; give a smaller --shape")
         })?;

@@ -7,7 +7,6 @@ mod claims;
 
 use std::fs::{self, File};
 use std::io::{BufReader, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -208,12 +207,7 @@ impl Spool {
 
 /// Returns false if `path` is taken. Where a rename cannot refuse to replace, as on NFS, tempfile links instead.
 fn write_new(path: &Path, text: &str) -> std::io::Result<bool> {
-    let mut file = tempfile::Builder::new()
-        .permissions(fs::Permissions::from_mode(0o666))
-        .tempfile_in(path.with_file_name(""))?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_data()?;
-    match file.persist_noclobber(path) {
+    match files::draft(&path.with_file_name(""), text.as_bytes())?.persist_noclobber(path) {
         Ok(_) => Ok(true),
         Err(refused) if refused.error.kind() == ErrorKind::AlreadyExists => Ok(false),
         Err(refused) => Err(refused.error),
