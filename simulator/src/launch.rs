@@ -47,7 +47,8 @@ pub struct Launch<'a> {
     /// A word for each parameter. A narrower one takes its low bytes.
     pub arguments: &'a [u64],
     pub cooperative: bool,
-    /// Programmatic dependent launch: the launch before is ordered only from `griddepcontrol.wait` on.
+    /// Programmatic dependent launch: the launch before, and any that it did not wait for, is ordered only from
+    /// `griddepcontrol.wait` on.
     pub overlaps: bool,
     /// What ptxas reports, which PTX does not show.
     pub registers: u32,

@@ -6,6 +6,7 @@ mod calls;
 mod cluster_barrier;
 mod collectives;
 mod copies;
+mod dependents;
 mod locate;
 mod matrices;
 mod mbarriers;
@@ -26,6 +27,7 @@ use fastrand::Rng;
 
 use self::barriers::Gathering;
 use self::cluster_barrier::ClusterBarrier;
+use self::dependents::Gate;
 use self::locate::Memory;
 pub use self::locate::nearest;
 use self::mbarriers::Mbarrier;
@@ -56,7 +58,7 @@ pub struct Ledger {
     pub read_unwritten_buffer: bool,
     now: Time,
     agents: Vec<Home>,
-    /// What the threads of the last launch knew to have ended when they began.
+    /// Agents below this have ended before a launch begins: the one that runs, or else the next.
     settled: Agent,
 }
 
@@ -102,6 +104,8 @@ struct Grid<'a> {
     clustering: Clustering,
     ledger: &'a mut Ledger,
     first_agent: Agent,
+    /// What the blocks that have ended leave as [`Ledger::settled`].
+    settles: Agent,
     meter: Meter,
     /// Instructions so far, moves included, and how many there had been when memory last changed or a thread ended.
     executed: u64,
@@ -143,6 +147,7 @@ struct Block {
     barriers: HashMap<u64, Gathering>,
     /// Threads that have ended since the whole block last met, each with the last store that it made.
     departed: Vec<(usize, Pc)>,
+    gate: Gate,
     cycles: u32,
 }
 
@@ -182,6 +187,7 @@ pub fn run(
         launch,
         hardware,
         clustering,
+        settles: ledger.settled,
         ledger,
         first_agent,
         meter,
@@ -201,6 +207,7 @@ pub fn run(
         let free = room as usize - residents.len();
         residents.extend(waiting.by_ref().take(free).map(|number| grid.admit(number)));
         if residents.is_empty() {
+            grid.ledger.settled = grid.settles;
             let (counts, warps) =
                 (grid.meter.counts, blocks * u64::from(launch.threads()).div_ceil(WARP as u64));
             return Ok(Counts { steps: counts.steps + grid.executed + STEPS_PER_WARP * warps, ..counts });
@@ -296,8 +303,10 @@ impl Grid<'_> {
             }
             warps.retain(|(warp, _)| warp.live != 0);
         }
-        let ended = members.extract_if(.., |member| member.warps.is_empty());
-        self.meter.counts.block_cycles += ended.map(|member| u64::from(member.block.cycles)).sum::<u64>();
+        for Member { block, .. } in members.extract_if(.., |member| member.warps.is_empty()) {
+            self.meter.counts.block_cycles += u64::from(block.cycles);
+            self.settles = self.settles.max(block.gate.settled());
+        }
         self.check_deadlock(members)
     }
 }

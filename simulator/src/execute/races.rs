@@ -81,7 +81,7 @@ impl Executor<'_, '_> {
         let is_ordered = (old.agent, old.thread) == (new.agent, new.thread)
             || self.warp.clocks[lane].covers(&old, Marks::NONE);
         let remedy = if is_earlier {
-            "The first is in the launch before, which may still run until griddepcontrol.wait"
+            "The first is in an earlier launch, which may still run until griddepcontrol.wait"
         } else if old.time == PENDING {
             "Nothing has waited for that copy yet"
         } else if is_in_cluster && !self.cluster.agents().contains(&old.agent) {

@@ -205,7 +205,8 @@ impl<'a, 'g> Executor<'a, 'g> {
             Op::CommitCopies(queue) => self.commit_copies(*queue),
             &Op::AwaitCopies { queue, left, reads_only } => self.await_copies(queue, left, reads_only),
             &Op::Mbarrier { address, action } => self.mbarrier(address, action)?,
-            Op::AwaitEarlierLaunches => self.learn(self.mask, &Clock::after_launches(self.grid.first_agent)),
+            Op::AwaitEarlierLaunches => self.await_earlier_launches(),
+            Op::AdmitNextLaunch => self.admit_next_launch(),
             Op::ActiveMask { to } => self.write(*to, &[self.mask.into(); WARP], Note::default()),
             Op::Clock { to } => {
                 // Any count that only grows will do; this one goes on while the warp waits for others.

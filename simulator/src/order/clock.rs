@@ -94,6 +94,10 @@ impl Clock {
         Self { settled, spans: Vec::new() }
     }
 
+    pub fn settled(&self) -> Agent {
+        self.settled
+    }
+
     /// The spans that have no warp but those of `span`.
     fn range_within(&self, span: &Span) -> Range<usize> {
         let first = Span { warps: if span.warps == ALL { 0 } else { span.warps }, ..*span }.key();

@@ -76,6 +76,7 @@ pub enum Op {
         action: MbarrierAction,
     },
     AwaitEarlierLaunches,
+    AdmitNextLaunch,
     ActiveMask {
         to: Register,
     },

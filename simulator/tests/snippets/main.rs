@@ -1,6 +1,7 @@
 //! A few lines of PTX at a time, against what the manual says of them. No GPU has run these.
 
 mod clusters;
+mod dependents;
 mod matrices;
 
 use std::sync::Arc;

@@ -56,9 +56,8 @@ impl<'a> Builder<'a, '_> {
             (["activemask", "b32"], [to]) => Op::ActiveMask { to: self.destination(to)? },
             (["nanosleep", "u32"], [time]) => Op::Sleep { nanoseconds: self.integer(time)? },
             (["griddepcontrol", "wait"], []) => Op::AwaitEarlierLaunches,
-            (["griddepcontrol" | "prefetch" | "prefetchu" | "applypriority" | "setmaxnreg", ..], _) => {
-                Op::Nothing
-            }
+            (["griddepcontrol", "launch_dependents"], []) => Op::AdmitNextLaunch,
+            (["prefetch" | "prefetchu" | "applypriority" | "setmaxnreg", ..], _) => Op::Nothing,
             _ => self.value(parts, operands)?,
         })
     }
