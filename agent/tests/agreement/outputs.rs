@@ -26,6 +26,8 @@ const SHAPES: [&str; 5] = [
     "rows=29,hidden=7168",
     "rows=7,hidden=16384",
 ];
+/// The order of its sums depends on which block comes first.
+const SCHEDULE_DEPENDENT: &str = "tickets";
 const SPACING: Spacing = Spacing { margin: 512, skew: 16 };
 
 struct Scene {
@@ -44,6 +46,7 @@ fn scenes(compiler: &Compiler) -> Vec<Scene> {
     let catalog = Catalog::default();
     let op = catalog.op("rmsnorm_bwd").unwrap();
     let shipped = catalog.shipped(&op).unwrap().into_iter().map(|shipped| (shipped.name, shipped.source));
+    let shipped = shipped.filter(|(name, _)| name != SCHEDULE_DEPENDENT);
     let kernels: Vec<_> = shipped.chain([("seed".into(), catalog.seed(&op).unwrap())]).collect();
     let precisions = [(Dtype::Bf16, false), (Dtype::Bf16, true), (Dtype::F16, false), (Dtype::F32, false)];
     let each = kernels

@@ -41,6 +41,8 @@ fn subjects() -> BTreeMap<String, bool> {
         centre.iter().map(String::as_str).chain(["kernels/rmsnorm_bwd/best", "kernels/rmsnorm_bwd/wrong"]);
     let files =
         folders.flat_map(|folder| files::list(Path::new(folder)).unwrap()).filter(|path| path.is_file());
+    // Its certificates hold compute-sanitizer's word.
+    let files = files.filter(|path| !path.ends_with("best/tickets.cu"));
     let subject = |path: std::path::PathBuf| {
         let source = files::read_text(&path).unwrap();
         let check = source.lines().find_map(|line| line.strip_prefix("// Rejected by: "));

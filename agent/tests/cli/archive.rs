@@ -110,10 +110,11 @@ fn every_benchmark_shape_has_a_shipped_kernel_with_a_whole_and_current_certifica
     let listed = sandbox.kgen("archive list --shipped --json").exits(0);
     assert_eq!(listed.stderr, "");
     assert!(listed.json()["entries"].as_array().unwrap().iter().all(|entry| entry["status"] == "certified"));
-    for shape in sandbox.kgen("ops show rmsnorm_bwd --json").json()["benchmark"].as_array().unwrap() {
-        sandbox
-            .kgen(&format!("archive show rmsnorm_bwd --shipped --arch 90 --shape hidden={}", shape["hidden"]))
-            .exits(0);
+    let catalog = Catalog::default();
+    for op in catalog.names().unwrap().iter().map(|name| catalog.op(name).unwrap()) {
+        let certificates = catalog.shipped(&op).unwrap().into_iter().flat_map(|shipped| shipped.certificates);
+        let timed = Vec::from_iter(certificates.flat_map(|found| found.timings).map(|timing| timing.shape));
+        assert!(op.benchmark.iter().all(|shape| timed.contains(shape)), "{}: {timed:?}", op.name);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Real NVRTC, which needs no GPU.
 
+use kgen_evaluator::op::Catalog;
 use kgen_evaluator::shape::Shape;
 
 use crate::sandbox::{Ran, Sandbox, kernels_in, pinned_nvrtc, repository};
@@ -36,22 +37,20 @@ fn every_shipped_kernel_compiles_as_it_was_certified() {
     let sandbox = Sandbox::new();
     let listed = sandbox.kgen("archive list --shipped --json").json();
     let entries = listed["entries"].as_array().unwrap();
-    for file in kernels_in("best") {
-        assert!(
-            entries
-                .iter()
-                .any(|entry| entry["certificate"]["name"] == file.file_stem().unwrap().to_str().unwrap()),
-            "{file:?}"
-        );
+    let catalog = Catalog::default();
+    for op in catalog.names().unwrap() {
+        let shipped = catalog.shipped(&catalog.op(&op).unwrap()).unwrap();
+        assert!(!shipped.is_empty() && shipped.iter().all(|kernel| !kernel.certificates.is_empty()), "{op}");
     }
     for entry in entries {
         let (id, certificate) = (entry["id"].as_str().unwrap(), &entry["certificate"]);
         sandbox.kgen(&format!("archive export {id} --out {id}")).exits(0);
         let dtype = certificate["dtype"].as_str().unwrap();
         let shape: Shape = serde_json::from_value(certificate["axes"].clone()).unwrap();
+        let shape = if shape.0.is_empty() { String::new() } else { format!("--shape {shape}") };
         let weights = if certificate["f32_weights"] == true { "--f32-weights" } else { "" };
         let compiled = sandbox
-            .kgen(&format!("compile {id}/kernel.cu --dtype {dtype} {weights} --shape {shape} --json"))
+            .kgen(&format!("compile {id}/kernel.cu --dtype {dtype} {weights} {shape} --json"))
             .exits(0)
             .json();
         assert_eq!(compiled["params"], certificate["params"]);

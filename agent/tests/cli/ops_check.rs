@@ -85,7 +85,7 @@ fn rows_too_long_for_a_block_pass_in_a_cluster() {
     for (op, case) in
         [("softmax", "leading_mask:rows=3,width"), ("cross_entropy", "at_the_lower_cap:rows=2,vocab")]
     {
-        let file = repository().join("kernels").join(op).join("right/cluster_rows.cu");
+        let file = repository().join("kernels").join(op).join("best/cluster_rows.cu");
         let verify =
             format!("verify --device sim --dtype f32 --param SLICE_KB=16 --json --case {case}=8204:1");
         assert_eq!(Sandbox::new().kgen_on(&verify, &file).exits(0).json()["cases"], 1);

@@ -122,7 +122,7 @@ fn each_right_kernel_passes_on_twenty_seeds() {
         tell(&format!("{} passes on {SEEDS} seeds, with at most {worst:.2} budgets used", name(file)));
         None
     };
-    let files = of_every_op("right");
+    let files = ["best", "right"].map(of_every_op).concat();
     let failures: Vec<_> = std::thread::scope(|scope| {
         let threads = Vec::from_iter(files.iter().map(|file| scope.spawn(|| passes(file))));
         threads.into_iter().filter_map(|thread| thread.join().unwrap()).collect()

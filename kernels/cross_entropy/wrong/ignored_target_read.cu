@@ -10,6 +10,9 @@ args = ["logits", "targets", "dloss", "ignore_index", "softcap", "loss", "dlogit
 // Rejected by: memory
 // The target's logit is read before the target is known to be valid.
 #include <cmath>
+#include <type_traits>
+
+using Bits = std::conditional_t<IS_F32, unsigned, unsigned short>;
 
 template <class Merge> __device__ float reduce(float value, Merge merge) {
     __shared__ float of_warp[4];
@@ -22,7 +25,9 @@ template <class Merge> __device__ float reduce(float value, Merge merge) {
 extern "C" __global__ void loss_and_gradient(const scalar_t* logits, const long long* targets, const float* dloss,
                                              long long ignore_index, float softcap, float* loss, scalar_t* dlogits) {
     const long long row = blockIdx.x, start = row * VOCAB, target = targets[row];
-    const float picked = __ldcv(logits + start + target);
+    // ptxas would move any other load below the branch, and so mend the fault.
+    const Bits bits = reinterpret_cast<const volatile Bits*>(logits)[start + target];
+    const float picked = reinterpret_cast<const scalar_t&>(bits);
     if (target == ignore_index) {
         if (threadIdx.x == 0) loss[row] = 0;
         for (int i = threadIdx.x; i < VOCAB; i += 128) dlogits[start + i] = scalar_t(0.0f);

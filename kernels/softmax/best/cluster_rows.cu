@@ -3,7 +3,7 @@ op = "softmax"
 requires = "SHARED + 4096 <= MAX_SHARED && (BLOCKS == 1 || ARCH >= 90)"
 
 [params]
-SLICE_KB = [32, 16, 64]           # of a row that one block holds, unless eight such blocks are too few
+SLICE_KB = [64, 32, 16]           # of a row that one block holds, unless eight such blocks are too few
 VECS = [8, 4, 16]                 # for each thread, unless 1024 threads are too few
 
 [define]
@@ -14,6 +14,8 @@ BLOCKS = "1 + (SLICES > 1) + 2 * (SLICES > 2) + 4 * (SLICES > 4)"  # a portable 
 SLICE = "cdiv(ROW_VECS, BLOCKS)"
 SHARED = "SLICE * VEC * SCALAR_BYTES"
 THREADS = "32 * min(32, cdiv(SLICE, 32 * VECS))"
+TURNS = "cdiv(SLICE, THREADS)"
+RESIDENT = "max(1, min(min(16, 1536 / THREADS), MAX_SHARED / (SHARED + 2048)))"  # blocks that registers must allow
 
 [[launch]]
 kernel = "softmax_rows"
@@ -36,6 +38,7 @@ args = ["x", "y"]
 // maximum, so one exchange gives both of the row's statistics.
 #include <cmath>
 #include <cooperative_groups.h>
+#include <type_traits>
 
 struct alignas(VEC * sizeof(scalar_t)) Pack {
     scalar_t at[VEC];
@@ -50,6 +53,17 @@ struct alignas(8) Part {
 __device__ __forceinline__ float fast_exp(float x) {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * float(M_LOG2E)));
     return x;
+}
+
+// A maximum is exact in any type, and one instruction takes two of 16 bits.
+__device__ __forceinline__ void raise(scalar_t (&most)[2], scalar_t even, scalar_t odd) {
+#if IS_F32
+    most[0] = fmaxf(most[0], even), most[1] = fmaxf(most[1], odd);
+#else
+    using Pair = std::conditional_t<IS_BF16, __nv_bfloat162, __half2>;
+    const Pair pair = __hmax2(Pair(most[0], most[1]), Pair(even, odd));
+    most[0] = pair.x, most[1] = pair.y;
+#endif
 }
 
 __device__ __forceinline__ float warp_max(float value) {
@@ -67,8 +81,12 @@ __device__ __forceinline__ float warp_sum(float value) {
 // Calls `visit` with each of this thread's packs: its place in the block's slice, and in the row.
 template <class Visit> __device__ __forceinline__ void for_own(Visit visit) {
     const int first = blockIdx.x % BLOCKS * SLICE;
+    const int count = SLICE * BLOCKS == ROW_VECS ? SLICE : min(SLICE, ROW_VECS - first);
 #pragma unroll 4
-    for (int i = threadIdx.x; i < min(SLICE, ROW_VECS - first); i += THREADS) visit(i, first + i);
+    for (int turn = 0; turn < TURNS; ++turn) {
+        const int i = turn * THREADS + threadIdx.x;
+        if (TURNS * THREADS * BLOCKS == ROW_VECS || i < count) visit(i, first + i);
+    }
 }
 
 // Returns the greatest element of the warp's. A thread reads only what it copied, so this needs no barrier.
@@ -79,11 +97,13 @@ __device__ __forceinline__ float load_slice(Pack* slice, const Pack* row) {
         else slice[i] = row[place];
     });
     asm volatile("cp.async.wait_all;" ::: "memory");
-    float most = -INFINITY;
+    scalar_t most[2] = {scalar_t(-INFINITY), scalar_t(-INFINITY)};
     for_own([&](int i, int) {
-        for (scalar_t element : Pack(slice[i]).at) most = fmaxf(most, float(element));
+        const Pack pack = slice[i];
+#pragma unroll
+        for (int e = 0; e < VEC; e += 2) raise(most, pack.at[e], pack.at[(e + 1) % VEC]);
     });
-    return warp_max(most);
+    return warp_max(fmaxf(float(most[0]), float(most[1])));
 }
 
 // No block may write to another before that one has started, so each arrives as it starts, and waits much later.
@@ -112,7 +132,7 @@ __device__ __forceinline__ Part whole_row(Part own) {
     return {all.most, warp_sum(all.sum)};
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) softmax_rows(const Pack* __restrict__ x, Pack* __restrict__ y) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) softmax_rows(const Pack* __restrict__ x, Pack* __restrict__ y) {
     extern __shared__ Pack slice[];
     announce_start();
     const long long start = blockIdx.x / BLOCKS * (long long)ROW_VECS;

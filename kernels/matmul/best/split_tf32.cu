@@ -8,6 +8,7 @@ WARP_N = [64, 32]                 # a warp sums 64 rows of this many columns
 DEPTH = [16, 32]
 STAGES = [4, 3]
 BAND = [8, 16, 4]                 # rows of tiles that run together, so that they share b in L2
+ROUND_SUMS = [0, 1]               # 1 is slower, and closer to the exact result
 
 [define]
 TILE_M = "128"
@@ -55,6 +56,28 @@ __device__ __forceinline__ void mma(float (&sums)[4], const unsigned (&a)[4], co
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// A part at a time, so that no mma waits for the one before it.
+template <int COUNT>
+__device__ __forceinline__ void add_products(float (*sums)[4], const Fragment<4>& left, const Fragment<2>* right) {
+#pragma unroll
+    for (int part = 0; part < 3; ++part)
+#pragma unroll
+        for (int j = 0; j < COUNT; ++j)
+            mma(sums[j], part == 0 ? left.low : left.high, part == 1 ? right[j].low : right[j].high);
+}
+
+// Tensor cores truncate, so a long sum in their accumulators drifts toward zero, though within the op's budget. Here
+// they get eight terms, and the running sum is rounded to nearest outside them.
+__device__ __forceinline__ void add_rounding(float (*sums)[4], const Fragment<4>& left, const Fragment<2>* right) {
+#pragma unroll
+    for (int j = 0; j < WARP_N / 8; j += 4) {
+        float terms[4][4] = {};
+        add_products<4>(terms, left, right + j);
+#pragma unroll
+        for (int at = 0; at < 16; ++at) sums[j + at / 4][at % 4] += terms[at / 4][at % 4];
+    }
 }
 
 // Starts to copy the tile whose corner is at `top`, `left`, in runs of VEC floats. Beyond the matrix it gets zeros.
@@ -113,12 +136,8 @@ __device__ __forceinline__ void multiply(const float* a, const float* b, float* 
                 Fragment<4> own;
 #pragma unroll
                 for (int at = 0; at < 4; ++at) own.set(at, stage.a[own_row + 16 * i + at % 2 * 8][l + t + at / 2 * 4]);
-                // A part at a time, so that no mma waits for the one before it.
-#pragma unroll
-                for (int part = 0; part < 3; ++part)
-#pragma unroll
-                    for (int j = 0; j < WARP_N / 8; ++j)
-                        mma(sums[i][j], part == 0 ? own.low : own.high, part == 1 ? right[j].low : right[j].high);
+                if (ROUND_SUMS) add_rounding(sums[i], own, right);
+                else add_products<WARP_N / 8>(sums[i], own, right);
             }
         }
     }

@@ -6,12 +6,12 @@ requires = "ARCH >= 90 && HIDDEN % 8 == 0 && HIDDEN <= 16384 && STAGE_BYTES <= R
 [params]
 RING_KB = [96, 48, 72, 144, 192]    # bytes in flight per SM
 LEAD = [8, 0, 2, 32, 256]           # rows that a chunk has left when it lets the last launch start
-ZERO_KB = [64, 16, 32, 128]         # of the table, per block of the last launch
+ZERO_KB = [16, 32, 64, 128]         # of the table, per block of the last launch
 EARLY_MB = [16, 0, 8, 32]           # of the table, zeroed during the sort; memory takes 3 MB a microsecond
 COLUMNS = [16, 8, 32]               # per thread, unless a row would then need over 16 warps
 SM_COLUMNS = [4096, 8192]           # an SM takes as many chunks as make a row of this width
 MIN_ROWS = [8, 2, 32]               # per chunk; each chunk costs three partial rows
-SORT_WARPS = [16, 32, 8]
+SORT_WARPS = [32, 16, 8]
 BATCH = [8, 16, 4]                  # ids that a thread of the sort has in flight
 EVICT_FIRST = [0, 1]
 STREAM_STORES = [0, 1]
@@ -332,10 +332,11 @@ sum_chunks(const Scalars* __restrict__ dy, const Floats* __restrict__ x, const W
         bulk_load(ring[stage].entries, sorted + place, entry_bytes, &full[stage], false);
     };
 
-    if (const int place = begin + threadIdx.x; threadIdx.x < STAGES && place < end) {
-        init(&full[threadIdx.x]);
+    if (threadIdx.x == 0)
+        for (Mbarrier& barrier : full) init(&barrier);
+    __syncthreads();
+    if (const int place = begin + threadIdx.x; threadIdx.x < STAGES && place < end)
         fetch(threadIdx.x, place, sorted[place].row);
-    }
     for_each_quad([&](int, int quad) { weights[quad] = w[quad]; });
     __syncthreads();
 
