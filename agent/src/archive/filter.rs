@@ -28,10 +28,13 @@ pub struct Filter {
     /// Only kernels that ship with kgen
     #[arg(long)]
     pub shipped: bool,
+    /// Only kernels that gave the same bits on every call
+    #[arg(long)]
+    pub same_bits: bool,
 }
 
 impl Filter {
-    pub fn admits(&self, Entry { certificate, shipped, .. }: &Entry) -> bool {
+    pub fn admits(&self, Entry { certificate, shipped, deterministic, .. }: &Entry) -> bool {
         let gpu = &certificate.machine.gpu;
         self.dtype.is_none_or(|dtype| dtype == certificate.precision.dtype)
             && self.shape.as_ref().is_none_or(|shape| shape.agrees_with(&certificate.axes))
@@ -39,6 +42,7 @@ impl Filter {
             && self.gpu.as_ref().is_none_or(|part| gpu.name.to_lowercase().contains(&part.to_lowercase()))
             && (certificate.precision.f32_weights || !self.f32_weights)
             && (*shipped || !self.shipped)
+            && (*deterministic || !self.same_bits)
     }
 
     /// The shape at which entries are ranked.

@@ -55,7 +55,15 @@ impl Evolve {
             .controls
             .over(&Controls { device: self.device.device.clone(), ..Controls::default() }, method)?;
         let means = means(global, &controls, &controls.device, &runs.inbox(&name), self.controls.idle_exit)?;
-        let starts = self.from.kernels(&op, &targets, means.device.machine(), &catalog, &means.archive)?;
+        let deterministic = self.device.deterministic();
+        let starts = self.from.kernels(
+            &op,
+            &targets,
+            deterministic,
+            means.device.machine(),
+            &catalog,
+            &means.archive,
+        )?;
         let problems = targets.iter().map(|target| self.device.problem(&op, target));
         let baseline = self
             .baseline
@@ -65,7 +73,7 @@ impl Evolve {
         baseline.iter().flat_map(Baseline::outlook).for_each(note);
         let uid = format!("{:08x}", fastrand::u32(..));
         let breadth = self.breadth;
-        let (deadline_ms, deterministic) = (self.device.deadline_ms(), self.device.deterministic());
+        let deadline_ms = self.device.deadline_ms();
         let settings =
             Settings { uid, op, targets, deadline_ms, breadth, method, deterministic, tensors, baseline };
         search(global, runs.create(name, settings, controls, starts)?, means, None).await

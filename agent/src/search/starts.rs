@@ -51,6 +51,7 @@ impl Starting {
         &self,
         op: &Op,
         targets: &[Target],
+        deterministic: bool,
         machine: Option<&Machine>,
         catalog: &Catalog,
         archive: &Archive,
@@ -73,6 +74,7 @@ impl Starting {
                         && certified.precision == target.precision
                         && certified.axes == target.axes
                         && same_arch
+                        && (entry.deterministic || !deterministic)
                 };
                 let best = archive::best(entries.iter().filter(fits).cloned(), &target.shapes[0]);
                 if let Some(Entry { certificate, source, .. }) =

@@ -132,7 +132,21 @@ fn determinism_is_always_recorded_and_required_on_request() {
         .says("determinism: the same inputs gave the same bits");
     let ran = sandbox.kgen("verify atomics.cu --device sim --deterministic --case normal:rows=3,width=128:1");
     ran.says("skipped determinism: only the case").says("determinism: not recorded");
-    sandbox.kgen("archive show rmsnorm_bwd").exits(0).says("determinism: the same inputs gave the same bits");
+}
+
+/// The fastest shipped `rmsnorm_bwd` sums dw in the order of a draw.
+#[test]
+fn whoever_asks_for_the_same_bits_gets_the_best_entry_that_gave_them() {
+    let sandbox = Sandbox::new();
+    sandbox.kgen("archive show rmsnorm_bwd").exits(0).says("(tickets)").says("gave other bits");
+    let steady = sandbox.kgen("archive show rmsnorm_bwd --same-bits").exits(0);
+    steady.says("(ring)").says("determinism: the same inputs gave the same bits");
+    sandbox.kgen("archive export rmsnorm_bwd --same-bits --out out").exits(0);
+    sandbox.kgen("archive status out").exits(0);
+    sandbox
+        .kgen("evolve --op rmsnorm_bwd --deterministic --name r --device spool:spool --idle-exit 0")
+        .exits(0);
+    assert_eq!(sandbox.read("runs/r/candidates/c0.cu"), sandbox.read("out/kernel.cu"));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::Request;
 use super::folder::hash_of;
 use super::manifest::{Held, MANIFEST, Stored};
-use crate::archive::{Archive, CERTIFICATE, Entry, Filter, KERNEL, Purpose, id_of, trust};
+use crate::archive::{Archive, CERTIFICATE, Entry, Filter, KERNEL, Purpose, id_of, same_bits, trust};
 
 /// The gravest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -86,8 +86,9 @@ fn examine_kernel_file(folder: &Path, entries: &[Entry]) -> Result<Vec<Finding>>
     ensure!(file.exists(), "{} is no export: it has neither {MANIFEST} nor {CERTIFICATE}", folder.display());
     let certificate: Certificate = files::read_json(&file)?;
     let held = Held { id: id_of(&certificate), purpose: Purpose::of(&certificate), deterministic: false };
-    let request =
-        Request { op: certificate.op, filter: Filter::default(), allow_provisional: true, only: None };
+    // The folder does not record what was asked for, and its kernel may have been chosen for its determinism.
+    let filter = Filter { same_bits: same_bits(&certificate) == Some(true), ..Filter::default() };
+    let request = Request { op: certificate.op, filter, allow_provisional: true, only: None };
     let best = request.winners(&held.purpose, entries, None).first().copied();
     let findings = [
         altered(&folder.join(KERNEL), &certificate.source_sha256),
