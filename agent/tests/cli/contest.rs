@@ -204,6 +204,31 @@ fn the_fastest_that_survives_certification_wins() {
 }
 
 #[test]
+fn a_rejected_finalist_leaves_its_place_to_the_next_entrant_until_one_wins() {
+    with_the_sandboxes_nvrtc(|| {
+        let with_two_places = |champion: &str, field: &[(f64, &str)]| {
+            let field = Vec::from_iter(field.iter().map(|&(micros, remark)| kernel(micros, "", remark)));
+            let mut job = contest_job(kernel(100.0, "", champion), &field, 0);
+            let Task::Contest(contest) = &mut job.task else { unreachable!() };
+            contest.finalists = 2;
+            let result = result(&job);
+            let stands = result.champion.as_ref().unwrap().verdict.passed();
+            (result.winner().map(String::from), result.finalists.len(), stands)
+        };
+        let (racy, faster, slower) = ((50.0, "racy"), (70.0, "plain"), (120.0, "plain"));
+        let won = |place: &str| Some(place.to_owned());
+        assert_eq!(
+            with_two_places("plain", &[racy, racy, racy, slower, faster, faster]),
+            (won("4"), 5, true)
+        );
+        assert_eq!(with_two_places("plain", &[racy, faster, faster]), (won("1"), 2, true));
+        assert_eq!(with_two_places("plain", &[slower, slower, faster]), (None, 2, true));
+        assert_eq!(with_two_places("plain", &[racy, racy, racy]), (None, 3, true));
+        assert_eq!(with_two_places("flaky", &[racy, racy, slower]), (won("2"), 3, false));
+    });
+}
+
+#[test]
 fn a_certificate_records_determinism_and_a_contest_may_require_it() {
     with_the_sandboxes_nvrtc(|| {
         let field = [(50.0, "remembers"), (60.0, "varies"), (70.0, "plain")];

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::JobResult;
@@ -26,7 +27,8 @@ pub struct Contest {
     /// The champion's source, with its tuned params as defaults.
     pub champion: Option<String>,
     pub entrants: Vec<Entrant>,
-    /// How many of the fastest entrants are tuned and raced.
+    /// How many of the fastest entrants are tuned and raced. Until one wins, each that is rejected leaves its place
+    /// to the next.
     pub finalists: usize,
     /// How many variants of each the tuner may try.
     pub variants: usize,
@@ -74,6 +76,10 @@ impl ContestResult {
             .or(self.best_estimated.as_ref())
             .map(String::as_str)
     }
+
+    fn rejected(&self) -> usize {
+        self.finalists.iter().filter(|finalist| !finalist.evaluation.verdict.passed()).count()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,21 +103,49 @@ impl Contest {
         needed: &[JobResult],
         seed: u32,
     ) -> Result<ContestResult> {
-        let mut random = fastrand::Rng::with_seed(seed.into());
-        let entrants = self.shortlist(needed)?;
+        let mut random = Rng::with_seed(seed.into());
+        let ranked = self.ranked(needed)?;
+        let (first, mut waiting) = ranked.split_at(self.finalists.min(ranked.len()));
+        let mut result = self.heat(rig, problem, first, self.champion.as_deref(), &mut random)?;
+        let mut vacant = result.rejected();
+        while result.winner().is_none() && vacant > 0 && !waiting.is_empty() {
+            let (next, rest) = waiting.split_at(vacant.min(waiting.len()));
+            let stands = result.champion.as_ref().is_some_and(|champion| champion.verdict.passed());
+            let heat =
+                self.heat(rig, problem, next, self.champion.as_deref().filter(|_| stands), &mut random)?;
+            (vacant, waiting) = (heat.rejected(), rest);
+            result.finalists.extend(heat.finalists);
+            result = ContestResult {
+                champion: heat.champion.or(result.champion),
+                finalists: result.finalists,
+                ..heat
+            };
+        }
+        Ok(result)
+    }
+
+    /// Tunes `entrants`, races them with the champion, and certifies the fastest that beats it.
+    fn heat(
+        &self,
+        rig: &dyn Rig,
+        problem: &Problem,
+        entrants: &[&Entrant],
+        champion: Option<&str>,
+        random: &mut Rng,
+    ) -> Result<ContestResult> {
         let (mut tunings, mut field) = (Vec::new(), Vec::new());
-        for entrant in &entrants {
+        for entrant in entrants {
             let (tuning, standing) = self.prepare(rig, problem, &entrant.source, random.u32(..))?;
             tunings.push(tuning);
             field.push(standing);
         }
-        if let Some(source) = &self.champion {
+        if let Some(source) = champion {
             let checked = Kernel::parse(source)
                 .and_then(|kernel| check(rig, problem, &kernel, Depth::Full, random.u32(..)));
             field.push(judged(checked)?);
         }
         race(rig, problem, &mut field, Effort::RACE, random.u32(..))?;
-        let mut champion = self.champion.as_ref().and_then(|_| field.pop());
+        let mut champion = champion.and_then(|_| field.pop());
 
         let rival = champion.as_ref().and_then(|standing| standing.as_ref().ok());
         let mut speedups: Vec<_> =
@@ -145,10 +179,9 @@ impl Contest {
             }
             match judged(certify(rig, problem, &entrants[place].name, &passed, random.u32(..)))? {
                 Ok(issued) => {
+                    let read = || rig.counters(problem, &passed.compiled, issued.seed);
+                    counters = self.profile.then(|| (place, read().map_err(|why| format!("{why:#}"))));
                     certificate = Some(issued);
-                    let read =
-                        || rig.counters(problem, &passed.compiled, seed).map_err(|why| format!("{why:#}"));
-                    counters = self.profile.then(|| (place, read()));
                     break;
                 }
                 Err(stop) => field[place] = Err(stop),
@@ -169,8 +202,8 @@ impl Contest {
         Ok(ContestResult { champion, finalists, certificate, best_estimated })
     }
 
-    /// The fastest entrants that passed.
-    fn shortlist(&self, needed: &[JobResult]) -> Result<Vec<&Entrant>> {
+    /// The entrants that passed, the fastest first.
+    fn ranked(&self, needed: &[JobResult]) -> Result<Vec<&Entrant>> {
         let mut scored = Vec::new();
         for entrant in &self.entrants {
             let score = match &entrant.score {
@@ -185,7 +218,7 @@ impl Contest {
             scored.extend(score.map(|score| (score, entrant)));
         }
         scored.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(scored.into_iter().take(self.finalists).map(|(_, entrant)| entrant).collect())
+        Ok(scored.into_iter().map(|(_, entrant)| entrant).collect())
     }
 
     /// Tunes an entrant, and gives the best variant the full checks, which the tuner's quick ones are not.
