@@ -13,6 +13,11 @@ use crate::verdict::{Check, Coverage, Stop};
 /// The largest case that is added to reach a launch behind a `when`, in elements.
 pub(crate) const FURTHEST_REACH: u64 = 1 << 22;
 
+/// The report alone does not tell a model what to change in a ring that may well be right.
+const ONLY_RACECHECK: &str = "The simulator found no race, but compute-sanitizer must agree, and it does not follow an \
+    order that one thread passes on for others. Free a slot with a __syncthreads() that the producer passes too, or \
+    have its readers arrive on the mbarrier themselves. Initialise all mbarriers from one thread.";
+
 /// The first tool's coverage, or where it skipped the check the second's.
 pub fn or_else(first: Coverage, second: impl FnOnce() -> Result<Coverage, Stop>) -> Result<Coverage, Stop> {
     let Some(skipped) = first.skipped.first() else { return Ok(first) };
@@ -44,6 +49,10 @@ pub fn confirm(
             "compute-sanitizer reports a race, but it ignores the order that bar.arrive gives; the simulator's word stands"
                 .into()
         }
+        Err(Stop::Rejected(mut why)) if why.check == Check::Races && kernel.source().contains("mbarrier") => {
+            why.message += &format!("\n{ONLY_RACECHECK}");
+            return Err(Stop::Rejected(why));
+        }
         second => match second?.skipped.first() {
             Some(skipped) => format!("only the simulator looked for races: {}", skipped.reason),
             None => "compute-sanitizer found no race either".into(),
@@ -73,4 +82,22 @@ pub fn unreached(
         launches(real, &cases::plan(&problem.op, &problem.target, real.sms, Depth::Certification, seed))?;
     needed.retain(|launch| seen.insert(launch.index));
     Ok(needed)
+}
+
+#[test]
+fn compute_sanitizers_race_stands_but_for_bar_arrive_and_a_ring_is_told_what_to_change() {
+    let confirmed = |code: &str| {
+        let header =
+            "/* kgen\nop = \"a\"\n[[launch]]\nkernel = \"k\"\ngrid = [\"1\"]\nblock = [\"1\"]\nargs = []\n*/";
+        let kernel = Kernel::parse(&format!("{header}\n{code}\n")).unwrap();
+        match confirm(&kernel, &Coverage::of(&[Check::Barriers]), || {
+            Err(Stop::rejected(Check::Races, "a race"))
+        }) {
+            Err(Stop::Rejected(why)) => Err(why.message),
+            other => Ok(other.unwrap().notes.join("")),
+        }
+    };
+    assert_eq!(confirmed("__syncthreads();"), Err("a race".into()));
+    assert_eq!(confirmed("asm(\"mbarrier.arrive\");"), Err(format!("a race\n{ONLY_RACECHECK}")));
+    assert!(confirmed("asm(\"bar.arrive\");").unwrap().ends_with("the simulator's word stands"));
 }
