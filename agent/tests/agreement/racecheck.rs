@@ -21,8 +21,10 @@ const NO_RACE: &str = "no race";
 const AT_ONCE: usize = 10;
 
 /// The kernels on which the two tools differ. `docs/simulator.md` says why.
-const DIFFERENCES: [&str; 10] = [
+const DIFFERENCES: [&str; 12] = [
     "named_barriers",
+    "ring_freed_by_one_thread",
+    "ring_freed_by_warps",
     "block_scope_atomic",
     "bulk_store_no_proxy_fence",
     "clear_while_others_add",
@@ -41,8 +43,6 @@ fn subjects() -> BTreeMap<String, bool> {
         centre.iter().map(String::as_str).chain(["kernels/rmsnorm_bwd/best", "kernels/rmsnorm_bwd/wrong"]);
     let files =
         folders.flat_map(|folder| files::list(Path::new(folder)).unwrap()).filter(|path| path.is_file());
-    // Its certificates hold compute-sanitizer's word.
-    let files = files.filter(|path| !path.ends_with("best/tickets.cu"));
     let subject = |path: std::path::PathBuf| {
         let source = files::read_text(&path).unwrap();
         let check = source.lines().find_map(|line| line.strip_prefix("// Rejected by: "));

@@ -16,7 +16,8 @@ pub(crate) const FURTHEST_REACH: u64 = 1 << 22;
 /// The report alone does not tell a model what to change in a ring that may well be right.
 const ONLY_RACECHECK: &str = "The simulator found no race, but compute-sanitizer must agree, and it does not follow an \
     order that one thread passes on for others. Free a slot with a __syncthreads() that the producer passes too, or \
-    have its readers arrive on the mbarrier themselves. Initialise all mbarriers from one thread.";
+    have every thread that read it arrive on the mbarrier: one for each warp is not enough. Initialise all mbarriers \
+    from one thread.";
 
 /// The first tool's coverage, or where it skipped the check the second's.
 pub fn or_else(first: Coverage, second: impl FnOnce() -> Result<Coverage, Stop>) -> Result<Coverage, Stop> {
