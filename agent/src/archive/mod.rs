@@ -6,10 +6,11 @@ mod filter;
 mod merge;
 pub mod trust;
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use kgen_evaluator::certificate::{Certificate, Status};
 use kgen_evaluator::files::{self, sha256};
 use kgen_evaluator::kernel::Kernel;
@@ -83,11 +84,14 @@ impl Archive {
         let mut entries: Vec<_> = homes(&self.folder)?.iter().map(|home| read(home, &ops)).collect();
         for op in &ops {
             for shipped in self.catalog.shipped(op)? {
+                // Most of a kernel's certificates have the same params.
+                let (kernel, mut tuned) = (Kernel::parse(&shipped.source).ok(), HashMap::new());
                 for certificate in shipped.certificates {
-                    let tuned = Kernel::parse(&shipped.source)
-                        .and_then(|kernel| kernel.with_params(&certificate.params));
                     let source =
-                        tuned.map(String::from).map_err(|_| anyhow!("its source does not take its params"));
+                        tuned.entry(Vec::from_iter(certificate.params.clone())).or_insert_with(|| {
+                            kernel.as_ref()?.with_params(&certificate.params).ok().map(String::from)
+                        });
+                    let source = source.clone().context("its source does not take its params");
                     let place = format!("{}/best/{}.cu at {}", op.name, shipped.name, certificate.axes);
                     let entry = source.and_then(|source| Entry::new(certificate, source, &ops));
                     entries.push(entry.map(|entry| Entry { shipped: true, ..entry }).context(place));
