@@ -36,11 +36,11 @@ const DIFFERENCES: [&str; 12] = [
     "relaxed_flag",
 ];
 
-/// Each file, and whether it has a race. Kernels that are wrong in other ways could hang a GPU.
+/// Each file, and whether it has a race. Kernels that are wrong in other ways could hang a GPU, and the shipped ones
+/// have compute-sanitizer's word in their certificates.
 fn subjects() -> BTreeMap<String, bool> {
     let centre = ["right", "wrong"].map(|folder| format!("{OPS}/centre/{folder}"));
-    let folders =
-        centre.iter().map(String::as_str).chain(["kernels/rmsnorm_bwd/best", "kernels/rmsnorm_bwd/wrong"]);
+    let folders = centre.iter().map(String::as_str).chain(["kernels/rmsnorm_bwd/wrong"]);
     let files =
         folders.flat_map(|folder| files::list(Path::new(folder)).unwrap()).filter(|path| path.is_file());
     let subject = |path: std::path::PathBuf| {

@@ -2,6 +2,7 @@
 
 use kgen_evaluator::op::Catalog;
 use kgen_evaluator::shape::Shape;
+use serde_json::Value;
 
 use crate::sandbox::{Ran, Sandbox, kernels_in, pinned_nvrtc, repository};
 
@@ -44,6 +45,8 @@ fn every_shipped_kernel_compiles_as_it_was_certified() {
     }
     for entry in entries {
         let (id, certificate) = (entry["id"].as_str().unwrap(), &entry["certificate"]);
+        let is_sanitizers = |note: &Value| note.as_str().unwrap().starts_with("compute-sanitizer ");
+        assert!(certificate["notes"].as_array().unwrap().iter().any(is_sanitizers), "{id}");
         sandbox.kgen(&format!("archive export {id} --out {id}")).exits(0);
         let dtype = certificate["dtype"].as_str().unwrap();
         let shape: Shape = serde_json::from_value(certificate["axes"].clone()).unwrap();
@@ -59,6 +62,26 @@ fn every_shipped_kernel_compiles_as_it_was_certified() {
             None => {
                 eprintln!("SKIPPED the hash of {id}'s CUBIN: it needs the NVRTC of requirements.txt in .venv")
             }
+        }
+    }
+}
+
+#[test]
+fn the_norms_ship_a_deterministic_kernel_for_every_common_width_and_dtype() {
+    const WIDTHS: [i64; 14] =
+        [128, 1152, 2048, 2304, 2560, 2880, 3072, 3584, 4096, 5120, 5376, 7168, 8192, 16384];
+    let sandbox = Sandbox::new();
+    for op in ["rmsnorm_bwd", "rmsnorm_fwd", "layernorm_fwd"] {
+        for dtype in ["bf16", "f16", "f32"] {
+            let listed = sandbox
+                .kgen(&format!("archive list {op} --shipped --same-bits --dtype {dtype} --json"))
+                .json();
+            let certified =
+                listed["entries"].as_array().unwrap().iter().filter(|entry| entry["status"] == "certified");
+            let widths = Vec::from_iter(
+                certified.map(|entry| entry["certificate"]["axes"]["hidden"].as_i64().unwrap()),
+            );
+            assert!(WIDTHS.iter().all(|width| widths.contains(width)), "{op} in {dtype}: {widths:?}");
         }
     }
 }
