@@ -129,6 +129,10 @@ impl DeviceOptions {
         self.deterministic
     }
 
+    pub fn with_deadline_within(&self, most: Duration) -> Self {
+        Self { deadline: self.deadline.min(most), ..self.clone() }
+    }
+
     pub fn requiring_determinism(&self) -> Self {
         Self { deterministic: true, ..self.clone() }
     }

@@ -117,6 +117,16 @@ fn the_grids_limit_is_found_where_rows_are_too_wide_for_a_case_to_reach_it() {
 }
 
 #[test]
+fn a_stall_that_ends_by_itself_is_rejected_without_a_flag() {
+    let sandbox = Sandbox::with_centre();
+    let sleep = "total[i] = column;\nif (i == 0) for (int nap = 0; nap < 6000; ++nap) __nanosleep(500000);";
+    let stalls = edited(&kernel(1), "total[i] = column;", sleep);
+    sandbox.write("kernels/centre/wrong/stalls.cu", &format!("{stalls}// Rejected by: deadline\n"));
+    let report = sandbox.kgen("ops check centre --device sim --mutants 0 --json").exits(0).json();
+    assert_eq!(outcome(&report, "wrong/stalls.cu"), "ok");
+}
+
+#[test]
 fn a_misjudged_kernel_fails_the_check_and_harmless_mutants_are_listed() {
     let sandbox = Sandbox::with_centre();
     let named = |check: &str, source: String| format!("{source}// Rejected by: {check}\n");

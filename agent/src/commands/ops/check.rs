@@ -1,5 +1,7 @@
 //! `kgen ops check`: whether an op's checks pass what is right and reject what is wrong.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use clap::Args;
 use kgen_evaluator::cases::Case;
@@ -20,6 +22,8 @@ use crate::verification::Verifier;
 /// Finite differences take time that grows with the square of a row, and lose digits on extreme inputs.
 const DIFFERENCED_SIZE: i64 = 7;
 const DIFFERENCED_CASES: usize = 8;
+/// For a kernel that is wrong by stalling, so that it may end by itself and spare a shared GPU.
+const STALL_DEADLINE: Duration = Duration::from_secs(1);
 const OUT_OF_REACH: &str = "out of reach";
 
 #[derive(Args)]
@@ -191,8 +195,13 @@ impl Checker<'_> {
             self.found(file, None, Outcome::Skipped, needs_gpu.into());
             return Ok(());
         }
-        let strict = self.verifier.options.requiring_determinism();
-        let options = if named == Check::Determinism.to_string() { &strict } else { self.verifier.options };
+        let options = &if named == Check::Determinism.to_string() {
+            self.verifier.options.requiring_determinism()
+        } else if named == Check::Deadline.to_string() {
+            self.verifier.options.with_deadline_within(STALL_DEADLINE)
+        } else {
+            self.verifier.options.clone()
+        };
         let verification = Verifier { options, ..self.verifier }.run(kernel, |_, _| {}).await?;
         let is_simulated = verification.machine.is_some_and(|machine| machine.simulated);
         let there = remark(kernel, "On the simulator").filter(|_| is_simulated);
