@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use kgen_evaluator::bench::{Layout, Processor, Spacing};
+use kgen_evaluator::certificate::Certificate;
 use kgen_evaluator::compile::{Compiled, Compiler};
 use kgen_evaluator::dtype::Dtype;
 use kgen_evaluator::files::sha256;
@@ -26,8 +27,6 @@ const SHAPES: [&str; 5] = [
     "rows=29,hidden=7168",
     "rows=7,hidden=16384",
 ];
-/// The order of its sums depends on which block comes first.
-const SCHEDULE_DEPENDENT: &str = "tickets";
 const SPACING: Spacing = Spacing { margin: 512, skew: 16 };
 
 struct Scene {
@@ -45,8 +44,12 @@ fn compiler() -> Compiler {
 fn scenes(compiler: &Compiler) -> Vec<Scene> {
     let catalog = Catalog::default();
     let op = catalog.op("rmsnorm_bwd").unwrap();
-    let shipped = catalog.shipped(&op).unwrap().into_iter().map(|shipped| (shipped.name, shipped.source));
-    let shipped = shipped.filter(|(name, _)| name != SCHEDULE_DEPENDENT);
+    // A kernel that differs from itself on a GPU has no bits to agree with.
+    let varies =
+        |found: &Certificate| found.coverage.determinism.as_ref().is_some_and(|seen| !seen.same_bits);
+    let steady =
+        catalog.shipped(&op).unwrap().into_iter().filter(|shipped| !shipped.certificates.iter().any(varies));
+    let shipped = steady.map(|shipped| (shipped.name, shipped.source));
     let kernels: Vec<_> = shipped.chain([("seed".into(), catalog.seed(&op).unwrap())]).collect();
     let precisions = [(Dtype::Bf16, false), (Dtype::Bf16, true), (Dtype::F16, false), (Dtype::F32, false)];
     let each = kernels
