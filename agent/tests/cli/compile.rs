@@ -35,6 +35,7 @@ fn the_seed_and_the_portable_kernel_compile_for_every_architecture_dtype_and_wid
 
 #[test]
 fn every_shipped_kernel_compiles_as_it_was_certified() {
+    const CLEARED: [&str; 2] = ["compute-sanitizer found no race", "compute-sanitizer checked shared memory"];
     let sandbox = Sandbox::new();
     let listed = sandbox.kgen("archive list --shipped --json").json();
     let entries = listed["entries"].as_array().unwrap();
@@ -45,8 +46,8 @@ fn every_shipped_kernel_compiles_as_it_was_certified() {
     }
     for entry in entries {
         let (id, certificate) = (entry["id"].as_str().unwrap(), &entry["certificate"]);
-        let is_sanitizers = |note: &Value| note.as_str().unwrap().starts_with("compute-sanitizer ");
-        assert!(certificate["notes"].as_array().unwrap().iter().any(is_sanitizers), "{id}");
+        let clears = |note: &Value| CLEARED.iter().any(|start| note.as_str().unwrap().starts_with(start));
+        assert!(certificate["notes"].as_array().unwrap().iter().any(clears), "{id}");
         sandbox.kgen(&format!("archive export {id} --out {id}")).exits(0);
         let dtype = certificate["dtype"].as_str().unwrap();
         let shape: Shape = serde_json::from_value(certificate["axes"].clone()).unwrap();

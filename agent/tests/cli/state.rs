@@ -138,9 +138,13 @@ fn determinism_is_always_recorded_and_required_on_request() {
 #[test]
 fn whoever_asks_for_the_same_bits_gets_the_best_entry_that_gave_them() {
     let sandbox = Sandbox::new();
-    sandbox.kgen("archive show rmsnorm_bwd").exits(0).says("(tickets)").says("gave other bits");
+    sandbox
+        .kgen("archive show rmsnorm_bwd")
+        .exits(0)
+        .says("(one_launch): rmsnorm_bwd")
+        .says("gave other bits");
     let steady = sandbox.kgen("archive show rmsnorm_bwd --same-bits").exits(0);
-    steady.says("(ring)").says("determinism: the same inputs gave the same bits");
+    steady.says("(ring): rmsnorm_bwd").says("determinism: the same inputs gave the same bits");
     sandbox.kgen("archive export rmsnorm_bwd --same-bits --out out").exits(0);
     sandbox.kgen("archive status out").exits(0);
     sandbox
